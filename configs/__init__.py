@@ -1,0 +1,1 @@
+"""The Hydra groups, importable so that they ship in the wheel."""

@@ -1,0 +1,78 @@
+"""Every error of the package. Each survives pickling, since most cross a process boundary."""
+
+import traceback
+from importlib import import_module
+from types import ModuleType
+
+from reward_managers.types import Status
+
+_MAX_CAUSE_CHARS = 500
+_MAX_TRACEBACK_CHARS = 20_000
+
+
+class RewardManagersError(Exception):
+    """The root of this package's errors."""
+
+
+class ConfigError(RewardManagersError, ValueError):
+    """An option, or the reward that the options describe, cannot work."""
+
+
+class InputError(RewardManagersError, ValueError):
+    """A batch, a file or a rollout does not have the required form."""
+
+
+class ScoringError(RewardManagersError, RuntimeError):
+    """Scoring fails for so many samples that the run must stop."""
+
+
+class LedgerError(RewardManagersError, RuntimeError):
+    """The ledger cannot be opened, reached, read or written."""
+
+
+class MissingExtraError(RewardManagersError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class SampleFailure(RewardManagersError):
+    """One sample could not be scored. The scorer turns this into a verdict; it never reaches the trainer.
+
+    `kind` is short and free of per-sample detail: failures are counted by it.
+    """
+
+    def __init__(self, status: Status, kind: str, detail: str = "", traceback: str = "") -> None:
+        super().__init__(status, kind, detail, traceback)
+        self.status = status
+        self.kind = kind
+        self.detail = detail
+        self.traceback = traceback
+
+    def __str__(self) -> str:
+        return (f"{self.kind}: {self.detail}" if self.detail else self.kind)[:_MAX_CAUSE_CHARS]
+
+    @classmethod
+    def from_exception(cls, error: BaseException) -> "SampleFailure":
+        if isinstance(error, SampleFailure):
+            return error
+        try:
+            detail = str(error)
+        except Exception as unprintable:
+            detail = f"its message raised {type(unprintable).__name__}"
+        text = "".join(traceback.format_exception(error))
+        return cls(Status.ERROR, type(error).__name__, detail[:_MAX_CAUSE_CHARS], text[-_MAX_TRACEBACK_CHARS:])
+
+    @classmethod
+    def past_deadline(cls, seconds: float, traceback: str = "") -> "SampleFailure":
+        return cls(Status.TIMEOUT, "deadline passed", f"no result after {seconds:g} s", traceback)
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise MissingExtraError(
+            f"{error.name} is not installed. In your clone of reward-managers, run: pip install '.[{extra}]'"
+        ) from error

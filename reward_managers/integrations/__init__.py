@@ -1,0 +1,1 @@
+"""Adapters between a host (verl, TRL, vLLM, Ray) and the scorer."""

@@ -1,0 +1,1 @@
+"""The places where a function can run, each with a deadline per call."""

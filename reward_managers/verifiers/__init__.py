@@ -1,0 +1,1 @@
+"""Text and a ground truth in, a score out."""

@@ -1,0 +1,87 @@
+"""Reads whatever a user's function returned as a `Score`."""
+
+import json
+import math
+import numbers
+import reprlib
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from reward_managers.errors import SampleFailure
+from reward_managers.types import Extra, Score, Status
+
+_FLOAT32_MAX = 3.4028234e38
+_INT64_MAX = 2**63 - 1
+_RESERVED_KEYS = ("status", "has_reward")
+
+
+def read_result(result: Any) -> Score:
+    """A number, a bool, a tuple that starts with one, or a dict with `score`; anything else is `invalid`."""
+    if isinstance(result, Score):
+        return Score(_finite_number(result.value), _read_extras(result.extras), result.answer)
+    if isinstance(result, Mapping):
+        if "score" not in result:
+            raise SampleFailure(Status.INVALID, "returned a dict without 'score'", reprlib.repr(list(result)))
+        extras = _read_extras(result)
+        answer = extras.get("pred", extras.get("answer"))
+        return Score(_finite_number(result["score"]), extras, None if answer is None else str(answer))
+    return Score(_finite_number(result[0] if isinstance(result, tuple) and result else result))
+
+
+def _finite_number(given: Any) -> float:
+    value = _unboxed(given)
+    if not isinstance(value, float | numbers.Real | Decimal):
+        kind = "None" if value is None else f"a {type(value).__name__}"
+        raise SampleFailure(Status.INVALID, f"returned {kind}, not a number", reprlib.repr(value))
+    # Rewards are float32, where a larger number is infinite. NaN fails the comparison with itself.
+    if value != value or abs(value) > _FLOAT32_MAX:
+        raise SampleFailure(Status.INVALID, "returned NaN" if value != value else "returned infinity in float32")
+    return float(value)
+
+
+def _unboxed(value: Any) -> Any:
+    """The Python number in a NumPy scalar, or in an array or tensor of one element."""
+    shape = getattr(value, "shape", None)
+    return value.item() if shape is not None and math.prod(shape) == 1 else value
+
+
+def _read_extras(given: Mapping[Any, Any]) -> dict[str, Extra]:
+    extras = {
+        f"user_{key}" if key in _RESERVED_KEYS else str(key): _read_extra(value)
+        for key, value in given.items()
+        if key != "score"
+    }
+    if "acc" in extras and extras["acc"] is None:
+        del extras["acc"]
+    elif isinstance(extras.get("acc"), str):
+        # verl averages `acc` and filters groups on it.
+        extras["user_acc"] = extras.pop("acc")
+    return extras
+
+
+def _read_extra(given: Any) -> Extra:
+    value = _unboxed(given)
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, numbers.Integral):
+        whole = int(value)
+        return whole if abs(whole) <= _INT64_MAX else str(Decimal(whole))
+    if isinstance(value, numbers.Real | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if not isinstance(value, Mapping | list | tuple | set | frozenset) and not hasattr(value, "tolist"):
+        return str(value)
+    try:
+        return json.dumps(value, default=_jsonable, ensure_ascii=False)
+    except (TypeError, ValueError):  # keys that JSON lacks, or a cycle
+        return repr(value)
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
