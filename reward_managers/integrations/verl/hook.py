@@ -1,0 +1,5 @@
+"""Joins verl's trainer, in a run that selected one of our managers."""
+
+
+def install() -> None:
+    """Cheap and idempotent."""
