@@ -1,0 +1,1 @@
+"""The `reward-managers` command: one module per verb."""

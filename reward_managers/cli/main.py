@@ -1,0 +1,68 @@
+"""Chooses a verb, and turns whatever ends it into one message and an exit status."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from reward_managers import __version__
+from reward_managers.errors import ConfigError, InputError, MissingExtraError, RewardManagersError
+
+_PROGRAM = "reward-managers"
+# Each is a module of this package with `add_arguments(parser)` and `run(args)`. Only the chosen one is imported.
+_VERBS = {
+    "score": "Score the responses in a file or a ledger.",
+    "audit": "Look for faults and hacks in a reward, before training on it.",
+    "diff": "Compare two scorings of the same rollouts.",
+    "daemon": "Serve a ledger of rollouts over HTTP.",
+    "check": "Check that a run's rollouts have rewards and traces.",
+}
+# What a shell reports for a process that SIGINT or SIGPIPE ended.
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done, 1 a check or audit failed or scoring broke down, 2 bad usage or input."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    verb = _main_parser().parse_args(words[:1]).verb
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Model text may hold any character, and the terminal's encoding may not.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _run_verb(verb, words[1:])
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        print(f"{_PROGRAM} {verb}: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes standard output again at exit, which would print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except (RewardManagersError, OSError) as error:
+        print(f"{_PROGRAM} {verb}: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError | InputError | MissingExtraError) else 1
+
+
+def _main_parser() -> argparse.ArgumentParser:
+    verbs = "\n".join(f"  {verb:8}{summary}" for verb, summary in _VERBS.items())
+    parser = argparse.ArgumentParser(
+        prog=_PROGRAM,
+        usage="%(prog)s [-h] [--version] COMMAND ...",
+        description=f"The reward layer for LLM reinforcement learning.\n\ncommands:\n{verbs}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    parser.add_argument("verb", metavar="COMMAND", choices=_VERBS, help="see `%(prog)s COMMAND --help`")
+    return parser
+
+
+def _run_verb(verb: str, words: Sequence[str]) -> int:
+    module = import_module(f"reward_managers.cli.{verb}")
+    parser = argparse.ArgumentParser(prog=f"{_PROGRAM} {verb}", description=_VERBS[verb])
+    module.add_arguments(parser)
+    status: int = module.run(parser.parse_intermixed_args(words))
+    return status
