@@ -1,0 +1,71 @@
+"""Short factual answers in `<answer>` tags, as Search-R1 writes them."""
+
+import json
+import reprlib
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Literal
+
+from reward_managers.config import Settings
+from reward_managers.errors import SampleFailure
+from reward_managers.types import Sample, Score, Status
+from reward_managers.verifiers import qa_text
+from reward_managers.verifiers.base import Runtime, Verifier
+
+_OPEN, _CLOSE = "<answer>", "</answer>"
+_MATCHERS = {"exact": qa_text.exact, "substring": qa_text.substring, "f1": qa_text.f1}
+_MAX_ANSWER_CHARS = 20_000
+# verl's rule against a policy that repeats its tags.
+_MAX_TAGS, _REPEATED_TAGS_FACTOR = 10, 0.25
+
+
+class QAOptions(Settings):
+    match: Literal["exact", "substring", "f1"] = "exact"
+
+
+class QAVerifier(Verifier):
+    """Compares the last tagged answer with each accepted one, and takes the best match."""
+
+    def __init__(self, options: QAOptions) -> None:
+        self.match = _MATCHERS[options.match]
+
+    def at_once(self, sample: Sample) -> Score:
+        targets = _targets(sample.ground_truth)
+        answer = _last_answer(sample.response)
+        if not answer or len(answer) > _MAX_ANSWER_CHARS:
+            return Score(0.0)
+        given = qa_text.words(answer)
+        value = max(self.match(given, qa_text.words(target)) for target in targets)
+        if max(sample.response.count(_OPEN), sample.response.count(_CLOSE)) > _MAX_TAGS:
+            return Score(value * _REPEATED_TAGS_FACTOR, {"acc": value}, answer)
+        return Score(value, answer=answer)
+
+    async def verify(self, sample: Sample, runtime: Runtime) -> Score:
+        return self.at_once(sample)
+
+
+def for_source(data_source: str, overrides: Mapping[str, Any]) -> Verifier | None:
+    return QAVerifier(QAOptions.parse(overrides)) if data_source.startswith("searchR1_") else None
+
+
+def _last_answer(response: str) -> str | None:
+    start = response.rfind(_OPEN, 0, max(0, response.rfind(_CLOSE)))
+    return None if start < 0 else response[start + len(_OPEN) : response.index(_CLOSE, start)].strip()
+
+
+def _targets(ground_truth: Any) -> list[str]:
+    """The accepted answers in `{"target": ...}`, a list, a string or a number, or in the JSON text of the first two."""
+    given = ground_truth
+    if isinstance(given, str) and given.startswith(('{"', '["')):
+        with suppress(ValueError):  # then it is an answer that happens to start so
+            given = json.loads(given)
+    if isinstance(given, Mapping):
+        given = given.get("target")
+    if hasattr(given, "tolist"):
+        given = given.tolist()
+    listed = given if isinstance(given, list | tuple) else [given]
+    targets = [str(item) for item in listed if isinstance(item, str | int | float) and item == item]
+    targets = [target for target in targets if target.strip()]
+    if not targets:
+        raise SampleFailure(Status.ERROR, "the ground truth has no target answer", reprlib.repr(ground_truth))
+    return targets
