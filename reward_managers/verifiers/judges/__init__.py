@@ -1,0 +1,1 @@
+"""Verifiers that ask a model on a server."""

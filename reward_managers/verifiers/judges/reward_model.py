@@ -1,0 +1,66 @@
+"""A reward model on vLLM's `/classify`."""
+
+import json
+import math
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import Field, model_validator
+
+from reward_managers.types import Sample, Score, Status
+from reward_managers.verifiers.base import Runtime, Verifier
+from reward_managers.verifiers.judges.service import Service, ServiceOptions
+from reward_managers.verifiers.judges.text import after_thinking, inert
+
+
+class RewardModelOptions(ServiceOptions):
+    chat: bool = True
+    label: Annotated[int, Field(ge=0)] | None = None
+    use_activation: bool = True
+    lowest: float | None = None
+    strip_think: bool = False
+
+    @model_validator(mode="after")
+    def _has_a_floor(self) -> "RewardModelOptions":
+        if not self.use_activation and self.lowest is None:
+            raise ValueError("raw outputs have no floor, so a failure could pay better than a bad answer. Set lowest.")
+        return self
+
+
+class RewardModel(Verifier):
+    """The model's output for the prompt and the response, but at least `lowest`."""
+
+    needs_prompt = True
+
+    def __init__(self, options: RewardModelOptions, service: Service) -> None:
+        self.options = options
+        self.service = service
+        self.lowest = options.lowest or 0.0
+        self.path = urlsplit(options.url).path.rstrip("/").removesuffix("/classify").removesuffix("/v1") + "/classify"
+
+    async def verify(self, sample: Sample, runtime: Runtime) -> Score:
+        prompt = inert(sample.prompt or "")
+        response = inert(after_thinking(sample.response) if self.options.strip_think else sample.response)
+        body: dict[str, Any] = {"model": self.options.model, "use_activation": self.options.use_activation}
+        if self.options.chat:
+            body["messages"] = [{"role": "user", "content": prompt}, {"role": "assistant", "content": response}]
+        else:
+            body["input"] = f"{prompt}\n\n{response}" if prompt else response
+        return Score(max(self.lowest, self._read(await self.service.post(self.path, body, runtime))))
+
+    async def aclose(self) -> None:
+        await self.service.aclose()
+
+    def _read(self, reply: Any) -> float:
+        match reply:
+            case {"data": [{"probs": [_, *_] as outputs}]}:
+                label = self.options.label
+                if len(outputs) > 1 if label is None else label >= len(outputs):
+                    raise self.service.failure(
+                        Status.ERROR, f"has {len(outputs)} labels", "Set label to the index of the good one."
+                    )
+                output = outputs[label or 0]
+                if type(output) in (int, float) and math.isfinite(output):
+                    return float(output)
+                raise self.service.failure(Status.INVALID, "sent no finite number", json.dumps(output))
+        raise self.service.failure(Status.ERROR, "did not send a classification", json.dumps(reply))

@@ -1,0 +1,28 @@
+"""verl's own default function as a verifier, for runs whose rewards must not change."""
+
+from copy import copy
+
+from reward_managers.errors import ConfigError
+from reward_managers.types import Isolation
+from reward_managers.verifiers.base import Verifier
+from reward_managers.verifiers.function import FunctionVerifier
+from reward_managers.verifiers.loading import load_object
+from reward_managers.verifiers.sources import SIGNED_SOURCES, VERL_SOURCES, matches, unknown_source
+
+
+class VerlVerifier(FunctionVerifier):
+    def __init__(self, isolation: Isolation) -> None:
+        try:
+            function = load_object("pkg://verl.utils.reward_score", "default_compute_score")
+        except ConfigError as error:
+            raise ConfigError(f"{error}. In your clone of reward-managers, run: pip install '.[verl]'") from error
+        super().__init__(function, isolation=isolation)
+
+    def for_source(self, data_source: str) -> Verifier:
+        if not matches(data_source, VERL_SOURCES):
+            raise unknown_source(data_source, VERL_SOURCES, lacks="verifier in verl")
+        if not matches(data_source, SIGNED_SOURCES):
+            return self
+        signed = copy(self)  # shares `call`, and so its pool
+        signed.lowest, signed.blank = -1.0, {"acc": False, "pred": ""}
+        return signed
