@@ -1,0 +1,1 @@
+"""The durable account of every rollout."""

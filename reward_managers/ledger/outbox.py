@@ -1,0 +1,207 @@
+"""The thread that batches records, delivers them, and spools them meanwhile."""
+
+import json
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from reward_managers.errors import InputError, LedgerError
+from reward_managers.ledger.reading import Ledger
+from reward_managers.ledger.record import to_json
+from reward_managers.ledger.spool import Batch, Spool
+
+logger = logging.getLogger(__name__)
+
+_BATCH_RECORDS = 500
+_BATCH_CHARS = 1_000_000
+_MAX_HELD_BYTES = 256 * 2**20
+# Short, because Ray ends an actor without running its exit handlers.
+_GATHER_SECONDS = 0.01
+_FIRST_RETRY_SECONDS = 0.1
+_LAST_RETRY_SECONDS = 2.0
+_IDLE_SECONDS = 5.0
+
+
+class Entry(NamedTuple):
+    """Records still to be made, off the caller's thread: `encode` takes one value of each column."""
+
+    encode: Callable[..., dict[str, Any]]
+    columns: Sequence[Sequence[Any]]
+
+
+class Outbox:
+    def __init__(self, ledger: Ledger, run: str, spool: Spool) -> None:
+        self._ledger, self._run, self._spool = ledger, run, spool
+        self._entries: deque[Entry] = deque()
+        self._held: deque[Batch] = deque()  # made, and neither delivered nor spooled
+        self._spooled: deque[Path] = deque()
+        self._flushes: deque[threading.Event] = deque()
+        self._encoding = threading.Lock()
+        self._wake = threading.Event()
+        self._down = False
+        self._retry_at = 0.0
+        self._retry_seconds = _FIRST_RETRY_SECONDS
+        self._reported: set[str] = set()
+        self._n_lost = self._n_lost_at_flush = 0
+        self.stopping = False
+        self._thread = threading.Thread(target=self._work, name="reward-managers-ledger", daemon=True)
+        self._thread.start()
+
+    def put(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        if not self._wake.is_set():
+            self._wake.set()
+
+    def flush(self, timeout: float) -> bool:
+        done = threading.Event()
+        self._flushes.append(done)
+        self._wake.set()
+        delivered = done.wait(timeout)
+        self._flushes.remove(done)
+        n_lost, self._n_lost_at_flush = self._n_lost - self._n_lost_at_flush, self._n_lost
+        return delivered and not n_lost
+
+    def stop(self) -> None:
+        """Have the thread deliver or spool what is left, and end."""
+        self.stopping = True
+        self._wake.set()
+
+    def close(self, timeout: float) -> None:
+        self.stop()
+        self._thread.join(timeout)
+        if self._thread.is_alive():  # the ledger hangs, and the process may be about to exit
+            self._encode_entries()
+            for batch in self._held.copy():
+                self._save(batch)
+        elif self._held:
+            logger.error("%d batches of records are lost: the ledger and the spool both failed.", len(self._held))
+        if self._spooled:
+            logger.warning("Records wait in %s. The next recorder of this ledger delivers them.", self._spool.folder)
+
+    def lose(self, reason: str) -> None:
+        self._n_lost += 1
+        self._report("lost", logging.ERROR, f"The ledger is incomplete: {reason}")
+
+    def _work(self) -> None:
+        while True:
+            self._wake.clear()
+            last = self.stopping
+            flushes = self._flushes.copy()
+            try:
+                self._encode_entries()
+                if last:
+                    self._retry_at = 0.0
+                self._deliver_held()
+                if self._deliver_spooled(all_of_them=last or bool(flushes)) and not self._held:
+                    for done in flushes:
+                        done.set()
+            except OSError as error:
+                self._pause()
+                self._report("spool", logging.ERROR, f"Cannot read the spool {self._spool.folder}: {error}")
+            if last:
+                break
+            pending = self._held or self._spooled
+            if self._wake.wait(max(0.0, self._retry_at - time.monotonic()) if pending else _IDLE_SECONDS):
+                time.sleep(_GATHER_SECONDS)
+        self._ledger.close()
+        if self._n_lost:
+            logger.error("The ledger of run %r is incomplete: recording failed %d times.", self._run, self._n_lost)
+
+    def _encode_entries(self) -> None:
+        with self._encoding:
+            lines: list[str] = []
+            chars = 0
+            for _ in range(len(self._entries)):
+                encode, columns = self._entries.popleft()
+                for row in zip(*columns, strict=True):
+                    try:
+                        lines.append(to_json(encode(*row)))
+                    except Exception as error:
+                        self.lose(f"cannot make a record of {row[0]!r}: {error!r}")
+                        continue
+                    chars += len(lines[-1])
+                    if len(lines) == _BATCH_RECORDS or chars > _BATCH_CHARS:
+                        self._hold(lines)
+                        lines, chars = [], 0
+            if lines:
+                self._hold(lines)
+
+    def _hold(self, lines: list[str]) -> None:
+        self._held.append(Batch(self._run, f"[{','.join(lines)}]".encode()))
+
+    def _deliver_held(self) -> None:
+        while self._held and (self._send(self._held[0]) or self._save(self._held[0])):
+            self._held.popleft()
+        size = sum(len(batch.body) for batch in self._held.copy())
+        while size > _MAX_HELD_BYTES:
+            size -= len(self._held.popleft().body)
+            self.lose("the ledger and the spool both fail, so the oldest records were dropped to bound memory")
+
+    def _deliver_spooled(self, all_of_them: bool) -> bool:
+        """True where the spool is empty. It may hold the batches of a process that has ended."""
+        if not self._spooled:
+            self._spooled.extend(self._spool.waiting())
+        while self._spooled:
+            if (batch := self._spool.load(self._spooled[0])) and not self._send(batch):
+                return False
+            self._spooled.popleft().unlink(missing_ok=True)
+            if self._entries and not all_of_them:
+                break
+        return not self._spooled
+
+    def _send(self, batch: Batch) -> bool:
+        """False where the batch must be sent again."""
+        if time.monotonic() < self._retry_at:
+            return False
+        try:
+            self._ledger.add(*batch)
+        except InputError as error:
+            return self._isolate(batch, error)
+        except LedgerError as error:
+            self._pause()
+            self._down = True
+            self._report("down", logging.WARNING, f"{error}. Records wait in {self._spool.folder} meanwhile.")
+            return False
+        if self._down:
+            logger.warning("The ledger takes records again.")
+            self._down, self._retry_seconds = False, _FIRST_RETRY_SECONDS
+            self._reported -= {"down", "spool"}
+        return True
+
+    def _pause(self) -> None:
+        self._retry_at = time.monotonic() + self._retry_seconds
+        self._retry_seconds = min(2 * self._retry_seconds, _LAST_RETRY_SECONDS)
+
+    def _isolate(self, batch: Batch, error: InputError) -> bool:
+        """Halves a refused batch until only the bad record is left out."""
+        try:
+            records = json.loads(batch.body)
+        except ValueError:  # a damaged spool file
+            records = None
+        if isinstance(records, list) and len(records) > 1:
+            halves = (records[: len(records) // 2], records[len(records) // 2 :])
+            return all(self._send(Batch(batch.run, to_json(half).encode())) for half in halves)
+        try:
+            kept = f"It is kept in {self._spool.save(batch, '.refused')}."
+        except OSError as unsaved:
+            kept = f"It could not be kept: {unsaved}."
+        self.lose(f"a record was refused: {error}. {kept}")
+        return True
+
+    def _save(self, batch: Batch) -> bool:
+        try:
+            self._spooled.append(self._spool.save(batch))
+        except OSError as error:
+            advice = "Records stay in memory until it or the ledger can be written."
+            self._report("spool", logging.ERROR, f"Cannot write the spool {self._spool.folder}: {error}. {advice}")
+            return False
+        return True
+
+    def _report(self, kind: str, level: int, message: str) -> None:
+        if kind not in self._reported:
+            self._reported.add(kind)
+            logger.log(level, "%s", message)

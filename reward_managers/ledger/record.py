@@ -1,0 +1,187 @@
+"""The record of one rollout, as it is posted, spooled and read back, and the limits on it."""
+
+import json
+import reprlib
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from typing_extensions import Required, TypedDict
+
+from reward_managers.config import suggestion
+from reward_managers.errors import InputError
+from reward_managers.types import Split
+
+MAX_BODY_BYTES = 16 * 2**20
+MAX_RECORDS = 10_000
+MAX_NAME_CHARS = 512
+MAX_NOTE_CHARS = 10_000
+MAX_TEXT_CHARS = 500_000
+MAX_COMPONENTS = 256
+MAX_DEPTH = 32
+MAX_INTEGER = 2**53 - 1  # the last that every language reads exactly from JSON
+MAX_NUMBER = 1e100  # so that no sum of rewards overflows
+
+StatusName = Literal["ok", "empty", "timeout", "error", "invalid", "missing"]
+TextField = Literal["prompt", "response", "ground_truth", "extra_info"]
+
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def escape_surrogates(text: str) -> str:
+    """UTF-8 has no lone surrogates. Within a JSON string, this escape reads back as the original."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def to_json(value: Any) -> str:
+    return escape_surrogates(_encode(value))
+
+
+def _at_most(chars: int) -> AfterValidator:
+    # pydantic's own max_length refuses lone surrogates, which model text may hold.
+    def check(text: str) -> str:
+        if len(text) > chars:
+            raise ValueError(f"has {len(text):,} characters; the limit is {chars:,}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _small_json(value: Any) -> Any:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            child
+            for node in level
+            if isinstance(node, dict | list)
+            for child in (node.values() if isinstance(node, dict) else node)
+        ]
+        if not level:
+            break
+    else:
+        raise ValueError(f"is nested more than {MAX_DEPTH} deep")
+    try:
+        size = len(to_json(value))
+    except ValueError:
+        raise ValueError("holds a number that is not finite") from None
+    if size > MAX_TEXT_CHARS:
+        raise ValueError(f"has {size:,} characters as JSON; the limit is {MAX_TEXT_CHARS:,}")
+    return value
+
+
+_Name = Annotated[str, Field(max_length=MAX_NAME_CHARS)]
+_Count = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
+_Tokens = Annotated[int, Field(ge=0, lt=2**31)]
+_Number = Annotated[float, Field(allow_inf_nan=False, ge=-MAX_NUMBER, le=MAX_NUMBER)]
+_Note = Annotated[str, _at_most(MAX_NOTE_CHARS)]
+_Text = Annotated[str, _at_most(MAX_TEXT_CHARS)]
+_Json = Annotated[Any, AfterValidator(_small_json)]
+# A misspelt `reward` would otherwise turn a result into an announcement.
+_EXACT = ConfigDict(strict=True, extra="forbid")
+
+
+@with_config(_EXACT)
+class TraceRecord(TypedDict, total=False):
+    prompt_tokens: Required[_Tokens]
+    response_tokens: Required[_Tokens]
+    truncated: bool | None
+
+
+@with_config(_EXACT)
+class Record(TypedDict, total=False):
+    """docs/daemon.md describes each field. Null means absent."""
+
+    rollout_id: Required[Annotated[_Name, Field(min_length=1)]]
+    step: Required[_Count]
+    split: Required[Split]
+    attempt: _Count | None
+    data_source: _Name | None
+    group_id: _Name | None
+    status: StatusName | None
+    reward: _Number | None
+    score: _Number | None
+    cause: _Note | None
+    answer: _Note | None
+    components: Annotated[dict[_Name, _Number], Field(max_length=MAX_COMPONENTS)] | None
+    seconds: Annotated[float, Field(allow_inf_nan=False, ge=0, le=MAX_NUMBER)] | None
+    traces: Annotated[list[TraceRecord], Field(max_length=10_000)] | None
+    version: _Name | None
+    prompt: _Text | None
+    response: _Text | None
+    ground_truth: _Json
+    extra_info: _Json
+    n_tokens: _Tokens | None
+    truncated: bool | None
+    cut: Annotated[list[TextField], Field(max_length=4)] | None
+    # Derived, and accepted so that what was read can be posted again.
+    has_reward: bool | None
+    n_traces: _Count | None
+
+
+_validate = TypeAdapter(Record).validator.validate_python
+
+
+def status_of(record: Record) -> StatusName:
+    return record.get("status") or ("missing" if record.get("reward") is None else "ok")
+
+
+def check_run_name(run: str) -> None:
+    if not 0 < len(run) <= MAX_NAME_CHARS or any(char < " " or "\ud800" <= char <= "\udfff" for char in run):
+        raise InputError(
+            f"run: a name has 1 to {MAX_NAME_CHARS} characters and no control character, unlike {reprlib.repr(run)}"
+        )
+
+
+def parse_records(body: bytes) -> list[Record]:
+    """The records in a JSON list, or an `InputError` that names the first bad field."""
+    try:
+        items = json.loads(body)
+    except RecursionError:
+        raise InputError("body: is nested too deeply") from None
+    except ValueError as error:
+        raise InputError(f"body: is not JSON: {error}") from None
+    if not isinstance(items, list):
+        raise InputError("body: must be a JSON list of records, also for one record")
+    if len(items) > MAX_RECORDS:
+        raise InputError(f"body: has {len(items):,} records; the limit is {MAX_RECORDS:,} a request")
+    records = []
+    for index, item in enumerate(items):
+        try:
+            record = _validate(item)
+        except ValidationError as error:
+            problems = error.errors(include_url=False)[:3]
+            raise InputError("; ".join(_describe(index, problem) for problem in problems)) from None
+        if contradiction := _contradiction(record):
+            raise InputError(f"records[{index}].{contradiction}")
+        records.append(record)
+    return records
+
+
+def _contradiction(record: Record) -> str | None:
+    status, reward = status_of(record), record.get("reward")
+    if status == "ok" and reward is None:
+        return "reward: is required where status is 'ok'"
+    if status == "missing" and reward:
+        return "reward: must be absent where status is 'missing'"
+    if record.get("has_reward") not in (None, status == "ok"):
+        return f"has_reward: contradicts the status, which is {status!r}"
+    if record.get("n_traces") not in (None, len(record.get("traces") or ())):
+        return "n_traces: is not the length of traces"
+    return None
+
+
+def _describe(index: int, problem: Any) -> str:
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in problem["loc"])
+    if problem["type"] == "missing":
+        text = "is required"
+    elif problem["type"] == "extra_forbidden":
+        known = Record if len(problem["loc"]) == 1 else TraceRecord
+        text = f"is not a known field.{suggestion(problem['loc'][-1][:60], known.__annotations__)}"
+    elif problem["type"] == "value_error":
+        text = str(problem["ctx"]["error"])
+    elif problem["type"] in ("less_than_equal", "greater_than_equal"):
+        (bound,) = problem["ctx"].values()
+        side = "most" if problem["type"] == "less_than_equal" else "least"
+        text = f"must be at {side} {bound}, not {reprlib.repr(problem['input'])}"
+    else:
+        text = f"{problem['msg']}, not {reprlib.repr(problem['input'])}"
+    return f"records[{index}]{path}: {text}"
