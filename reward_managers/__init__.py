@@ -33,4 +33,6 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if _MODULES[name].startswith("managers."):
+        import_module(f"{__name__}.errors").require("torch", "verl")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

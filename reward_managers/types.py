@@ -35,6 +35,8 @@ class Sample:
     """Generation stopped at the length limit."""
     prompt: str | None = None
     """Decoded only where `Scorer.needs_prompt`."""
+    defect: str | None = None
+    """Why the row could not be read. It then gets the status `error`, and no verifier sees it."""
 
     @property
     def is_empty(self) -> bool:

@@ -28,6 +28,9 @@ class Runtime(Protocol):
     def peers(self) -> int:
         """How many scorers in the run, this one included, share a service's quota."""
 
+    def count_time(self, seconds: float) -> None:
+        """Add to the current sample's scoring time. For work outside `call`, so that its queueing is left out."""
+
     async def call(
         self, function: Callable[..., Any], *args: Any, place: Place = "process", budget: float | None = None
     ) -> Any:

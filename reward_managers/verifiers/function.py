@@ -81,7 +81,9 @@ def _place(function: Callable[..., Any], isolation: Isolation) -> Place:
         if inner.keywords.get("sandbox_fusion_url"):
             return "thread"
         inner = inner.func
-    return "loop" if inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(type(inner).__call__) else "process"
+    return (
+        "loop" if inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(type(inner).__call__) else "process"
+    )
 
 
 def _calling_convention(function: Callable[..., Any], kwargs: Mapping[str, Any]) -> tuple[bool, tuple[str, ...]]:

@@ -1,0 +1,1 @@
+"""What verl loads when a run selects one of our managers."""

@@ -1,0 +1,7 @@
+"""The module that `reward_manager=dapo` points verl to."""
+
+from reward_managers.integrations.verl.selection import manager_class
+
+
+def __getattr__(name: str) -> type:
+    return manager_class("dapo", name)

@@ -1,0 +1,22 @@
+"""Answers verl's request for a manager class.
+
+Each `reward_manager` group names a module of its own, which is how a contradicting `name` can be noticed: a script's
+`reward.reward_manager.name=...` overrides the group's, but leaves its module.
+"""
+
+import reward_managers
+from reward_managers.integrations.verl.hook import install
+from reward_managers.scoring.build import check_name_against_group
+
+_CLASSES = {"naive": "NaiveRewardManager", "dapo": "DAPORewardManager", "prime": "PrimeRewardManager"}
+_OTHER_MANAGERS_OF_VERL = ("batch", "gdpo", "rate_limited", "remote")
+
+
+def manager_class(group: str, name: str) -> type:
+    """The attribute `name` of the module for `group`."""
+    if name not in _CLASSES and name not in _OTHER_MANAGERS_OF_VERL:
+        raise AttributeError(f"reward_manager={group} has no manager named {name!r}")
+    check_name_against_group(name, group)
+    install()
+    manager: type = getattr(reward_managers, _CLASSES[name])
+    return manager

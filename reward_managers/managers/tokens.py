@@ -1,0 +1,112 @@
+"""Finds each row's response in a batch's tensors, and puts each reward on its token."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from reward_managers.errors import InputError
+
+Row = NDArray[Any]
+
+
+class Response(NamedTuple):
+    ids: Row
+    """The attended tokens."""
+    policy_ids: Row
+    """Those of them that the policy wrote, as opposed to a tool."""
+    reward_at: int
+    """The column of the last policy token; -1 where there is none."""
+
+
+class BatchTokens:
+    """A batch's tokens on the host, fetched from their device in one transfer."""
+
+    def __init__(self, data: Any, with_prompts: bool = False) -> None:
+        batch = data.batch
+        names = set(batch.keys()) if batch is not None else set()
+        if missing := [name for name in ("responses", "attention_mask") if name not in names]:
+            raise InputError(f"The batch has no tensor {missing[0]!r}. It has: {', '.join(sorted(names)) or 'none'}.")
+        wanted = ["responses", "attention_mask", "response_mask", *(["prompts"] if with_prompts else [])]
+        tensors = {name: batch[name] for name in wanted if name in names}
+        self.device = tensors["responses"].device
+        arrays = _on_host(tensors)
+        self._responses, self._attention = arrays["responses"], arrays["attention_mask"]
+        self._policy, self._prompts = arrays.get("response_mask"), arrays.get("prompts")
+        self.rows, self.width = self._responses.shape
+        self._prompt_width = self._attention.shape[1] - self.width
+        self._lengths = self._stated_lengths(data.non_tensor_batch.get("response_len"))
+        if self._lengths is None:
+            prompt_width = batch["prompts"].shape[-1] if "prompts" in names else max(0, self._prompt_width)
+            if prompt_width != self._prompt_width:
+                raise InputError(
+                    f"attention_mask is {self._attention.shape[1]} wide, but prompts are {prompt_width} and responses "
+                    f"{self.width}. Where the three are padded apart, give each row's length as 'response_len'."
+                )
+
+    def response(self, row: int) -> Response:
+        tokens = self._responses[row]
+        attended = self._attention[row, self._prompt_width :]
+        length = np.count_nonzero(attended) if self._lengths is None else int(self._lengths[row])
+        unbroken = self._lengths is not None or np.count_nonzero(attended[:length]) == length
+        policy = None if self._policy is None else self._policy[row, self._policy.shape[1] - self.width :]
+        if unbroken and (policy is None or np.count_nonzero(policy[:length]) == length):
+            ids = tokens[:length]
+            return Response(ids, ids, int(length) - 1)
+        columns = np.arange(length) if unbroken else np.flatnonzero(attended)
+        written = columns if policy is None else columns[policy[columns] != 0]
+        return Response(tokens[columns], tokens[written], int(written[-1]) if len(written) else -1)
+
+    def prompt_length(self, row: int) -> int:
+        if self._lengths is None:
+            return int(np.count_nonzero(self._attention[row, : self._prompt_width]))
+        return int(np.count_nonzero(self._attention[row]) - self._lengths[row])
+
+    def prompt_lengths(self) -> list[int]:
+        if self._lengths is not None:
+            return [self.prompt_length(row) for row in range(self.rows)]
+        lengths: list[int] = self._attention[:, : self._prompt_width].sum(axis=1, dtype=np.int64).tolist()
+        return lengths
+
+    def prompt(self, row: int) -> Row:
+        if self._prompts is None:
+            return self._responses[row, :0]
+        tokens: Row = self._prompts[row]
+        if self._lengths is None:
+            return tokens[self._attention[row, : self._prompt_width] != 0]
+        return tokens[: self.prompt_length(row)]
+
+    def place(self, columns: Sequence[int], rewards: Sequence[float]) -> torch.Tensor:
+        """Zeros, with each row's reward in its column. A row whose column is -1 stays all zero."""
+        rows = [row for row, column in enumerate(columns) if column >= 0]
+        cells = torch.tensor([row * self.width + columns[row] for row in rows], dtype=torch.int64, device=self.device)
+        values = torch.tensor([rewards[row] for row in rows], dtype=torch.float32, device=self.device)
+        placed = torch.zeros(self.rows * self.width, dtype=torch.float32, device=self.device)
+        return placed.scatter_(0, cells, values).view(self.rows, self.width)
+
+    def _stated_lengths(self, lengths: Row | None) -> Row | None:
+        """verl pads the prompts, responses and mask of a multi-sequence rollout apart, each on the right.
+
+        The mask then cannot be sliced, and `response_len` is the truth. A batch with padding on the left is not of
+        that kind, so a column of that name there is the data set's own.
+        """
+        if lengths is None or (self.rows > 1 and self._attention.size and not self._attention[:, 0].all()):
+            return None
+        for length in lengths:
+            if not isinstance(length, int | np.integer) or not 0 <= length <= self.width:
+                raise InputError(f"response_len must be a whole number from 0 to {self.width}, not {length}.")
+        return lengths
+
+
+def _on_host(tensors: dict[str, torch.Tensor]) -> dict[str, Row]:
+    for name, tensor in tensors.items():
+        if tensor.is_nested or tensor.ndim != 2:
+            raise InputError(f"{name} must be a padded tensor of rows by tokens.")
+    if all(tensor.is_cpu for tensor in tensors.values()):
+        return {name: tensor.numpy() for name, tensor in tensors.items()}
+    device = next(tensor.device for tensor in tensors.values() if not tensor.is_cpu)
+    joined = torch.cat([tensor.to(device, torch.int32) for tensor in tensors.values()], dim=1).cpu()
+    parts = joined.split([tensor.shape[1] for tensor in tensors.values()], dim=1)
+    return {name: part.numpy() for name, part in zip(tensors, parts, strict=True)}

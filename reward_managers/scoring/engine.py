@@ -1,0 +1,138 @@
+"""The scorer's background loop. All waiting happens there, so deadlines hold whatever the caller's thread does."""
+
+import asyncio
+import concurrent.futures
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from reward_managers.errors import ConfigError, SampleFailure, ScoringError
+from reward_managers.scoring.loops import LoopThread, Mailbox
+from reward_managers.scoring.runtime import Errand, LocalRuntime, current_errand
+from reward_managers.types import Sample, Score
+from reward_managers.verifiers.base import Verifier
+
+Outcome = Score | SampleFailure | ConfigError
+_CLOSE_SECONDS = 30
+_CLOSED = "The reward manager was closed while it was scoring."
+
+
+class Engine:
+    def __init__(self, verifier: Verifier, runtime: LocalRuntime) -> None:
+        self.pid = os.getpid()
+        self._verifier = verifier
+        self._runtime = runtime
+        self._thread = LoopThread("reward-scorer")
+        self._requests = Mailbox(self._thread.loop)
+        self._replies: Mailbox | None = None
+        self._running: dict[asyncio.Future[Any], asyncio.Task[None]] = {}
+        self._admission = threading.Lock()
+        self._closed = False
+
+    def verify_all(
+        self, work: Sequence[tuple[Verifier, Sample]], settle: Callable[[int, Outcome, float], None]
+    ) -> None:
+        """Call `settle(position, outcome, seconds)` as each finishes. If that raises, the rest are dropped."""
+        with self._admission:
+            self._refuse_if_closed()
+            finished = asyncio.run_coroutine_threadsafe(self._verify_all(work, settle), self._thread.loop)
+        try:
+            finished.result()
+        except concurrent.futures.CancelledError:
+            raise ScoringError(_CLOSED) from None
+        finally:
+            finished.cancel()  # after Ctrl-C
+
+    async def verify(self, verifier: Verifier, sample: Sample) -> tuple[Outcome, float]:
+        """For a caller on another event loop."""
+        caller = asyncio.get_running_loop()
+        replies = self._replies
+        if replies is None or replies.loop is not caller:
+            replies = self._replies = Mailbox(caller)
+        reply: asyncio.Future[tuple[Outcome, float] | None] = caller.create_future()
+        with self._admission:
+            self._refuse_if_closed()
+            self._requests.post(self._begin, verifier, sample, reply, replies)
+        try:
+            result = await reply
+        except asyncio.CancelledError:
+            self._requests.post(self._abandon, reply)
+            raise
+        if result is None:
+            raise ScoringError(_CLOSED)
+        return result
+
+    def close(self) -> None:
+        with self._admission:
+            # A fork of the owner must not end the owner's workers.
+            if self._closed or self.pid != os.getpid():
+                return
+            self._closed = True
+        closing = asyncio.run_coroutine_threadsafe(self._close(), self._thread.loop)
+        closing.add_done_callback(lambda _: self._thread.stop())
+        # The garbage collector may call this on the loop's own thread.
+        if threading.current_thread() is not self._thread.thread:
+            closing.result(_CLOSE_SECONDS)
+            self._thread.thread.join(_CLOSE_SECONDS)
+
+    def _refuse_if_closed(self) -> None:
+        if self._closed:
+            raise ScoringError(_CLOSED)
+
+    async def _attempt(self, verifier: Verifier, sample: Sample, errand: Errand) -> tuple[Outcome, float]:
+        current_errand.set(errand)
+        start = time.perf_counter()
+        outcome: Outcome
+        try:
+            outcome = await verifier.verify(sample, self._runtime)
+        except ConfigError as error:
+            outcome = error
+        except (Exception, SystemExit) as error:
+            outcome = SampleFailure.from_exception(error)
+        return outcome, time.perf_counter() - start if errand.seconds is None else errand.seconds
+
+    async def _verify_all(
+        self, work: Sequence[tuple[Verifier, Sample]], settle: Callable[[int, Outcome, float], None]
+    ) -> None:
+        async def one(position: int, verifier: Verifier, sample: Sample) -> None:
+            settle(position, *await self._attempt(verifier, sample, Errand()))
+
+        tasks = [asyncio.create_task(one(position, *pair)) for position, pair in enumerate(work)]
+        try:
+            await asyncio.gather(*tasks)
+        except BaseException:
+            for task in tasks:
+                task.cancel()
+            raise
+
+    def _begin(self, verifier: Verifier, sample: Sample, reply: asyncio.Future[Any], replies: Mailbox) -> None:
+        self._running[reply] = self._thread.loop.create_task(self._answer(verifier, sample, reply, replies))
+
+    async def _answer(self, verifier: Verifier, sample: Sample, reply: asyncio.Future[Any], replies: Mailbox) -> None:
+        result = None
+        try:
+            result = await self._attempt(verifier, sample, Errand(replies.loop))
+        finally:
+            self._running.pop(reply, None)
+            replies.post(_resolve, reply, result)
+
+    def _abandon(self, reply: asyncio.Future[Any]) -> None:
+        if task := self._running.pop(reply, None):
+            task.cancel()
+
+    async def _close(self) -> None:
+        # Work admitted before the close must start, or its cancellation would answer nobody.
+        await asyncio.sleep(0)
+        for task in self._running.values():
+            task.cancel()
+        try:
+            await self._verifier.aclose()
+        finally:
+            await self._runtime.aclose()
+
+
+def _resolve(reply: asyncio.Future[Any], result: Any) -> None:
+    if not reply.done():
+        reply.set_result(result)

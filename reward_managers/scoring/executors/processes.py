@@ -1,0 +1,213 @@
+"""Killable worker processes, fed in chunks, with a deadline for each call."""
+
+import asyncio
+import itertools
+import math
+import pickle
+import signal
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from reward_managers.errors import SampleFailure
+from reward_managers.scoring.executors import shipping
+from reward_managers.scoring.executors.fork_client import ForkClient, Unsendable
+from reward_managers.scoring.executors.fork_server import kill_group
+from reward_managers.scoring.executors.sizing import PoolSize
+from reward_managers.scoring.executors.worker_handle import LEASE_SECONDS, Job, WorkerHandle
+from reward_managers.types import Status
+
+_MAX_CHUNK = 256
+_MAX_MISHAPS = 3
+_SLOW_SECONDS = 1.0
+_UNRESPONSIVE_SECONDS = 30.0
+
+
+class ProcessPool:
+    """Used from one event loop. `run` raises `Unsendable` where the function or its arguments cannot travel."""
+
+    def __init__(self, function: Callable[..., Any], size: PoolSize) -> None:
+        self._function = function
+        self._size = size
+        self._loop = asyncio.get_running_loop()
+        self._payload: bytes | None = None
+        self._unsendable: str | None = None
+        self._server: ForkClient | None = None
+        self._starting: asyncio.Task[None] | None = None
+        self._numbers = itertools.count()
+        self._queue: deque[Job] = deque()
+        self._idle: dict[int, WorkerHandle] = {}
+        self._working: dict[int, WorkerHandle] = {}
+        self._seconds_per_job = LEASE_SECONDS
+        self._dispatching: asyncio.Handle | None = None
+        self._watching: asyncio.TimerHandle | None = None
+
+    def run(self, args: tuple[Any, ...], timeout: float) -> asyncio.Future[tuple[Any, float]]:
+        if self._unsendable:
+            raise Unsendable(self._unsendable)
+        job = Job(_pickled_arguments(args), timeout, self._loop.create_future())
+        self._queue.append(job)
+        self._dispatch_soon()
+        return job.future
+
+    def close(self) -> None:
+        for pending in (self._starting, self._dispatching, self._watching):
+            if pending:
+                pending.cancel()
+        for worker in self._all_workers():
+            self._queue.extend(self._remove(worker).give_back())
+        while self._queue:
+            self._queue.pop().future.cancel()
+        if self._server:
+            self._server.close()
+            self._server = None
+
+    async def _start_server(self) -> None:
+        server = None
+        try:
+            self._payload = self._payload or _pickled(self._function, "it")
+            server = ForkClient(self._on_exit, self._on_server_lost)
+            await server.load(self._payload)
+            self._server, server = server, None
+        except Exception as error:
+            # Anything but Unsendable, such as a lack of descriptors, may pass: the next call tries again.
+            self._unsendable = str(error) if isinstance(error, Unsendable) else None
+            while self._queue:
+                if not (future := self._queue.popleft().future).done():
+                    future.set_exception(error)
+        finally:
+            if server:
+                server.close()
+            self._starting = None
+        self._dispatch_soon()
+
+    def _dispatch_soon(self) -> None:
+        # Deferred, so that calls made together travel together.
+        if self._queue and not self._dispatching:
+            self._dispatching = self._loop.call_soon(self._dispatch)
+
+    def _dispatch(self) -> None:
+        self._dispatching = None
+        if not self._server:
+            self._starting = self._starting or self._loop.create_task(self._start_server())
+            return
+        slow_since = time.monotonic() - _SLOW_SECONDS
+        limit = self._size.limit(slow=sum(worker.job_start < slow_since for worker in self._working.values()))
+        while len(self._working) < limit and (jobs := self._next_chunk(limit)):
+            try:
+                worker = self._idle.popitem()[1] if self._idle else self._fork(self._server)
+            except OSError as error:
+                self._retry(jobs, SampleFailure.from_exception(error))
+                break
+            self._working[worker.number] = worker
+            worker.start(jobs)
+        if self._working and not self._watching:
+            self._watching = self._loop.call_later(LEASE_SECONDS, self._watch)
+
+    def _fork(self, server: ForkClient) -> WorkerHandle:
+        number = next(self._numbers)
+        return WorkerHandle(number, server.fork(number), self._on_done)
+
+    def _next_chunk(self, limit: int) -> list[Job]:
+        fits_lease = int(LEASE_SECONDS / 2 / self._seconds_per_job)
+        size = max(1, min(fits_lease, math.ceil(len(self._queue) / limit), _MAX_CHUNK))
+        jobs: list[Job] = []
+        while self._queue and len(jobs) < size:
+            if not (job := self._queue.popleft()).future.done():
+                jobs.append(job)
+        return jobs
+
+    def _on_done(self, worker: WorkerHandle) -> None:
+        self._seconds_per_job = max(worker.wall_seconds / worker.finished, 1e-6)
+        self._size.observe(worker.wall_seconds, worker.busy_seconds)
+        self._idle[worker.number] = self._working.pop(worker.number)
+        self._requeue(worker.give_back())
+
+    def _watch(self) -> None:
+        self._watching = None
+        now = time.monotonic()
+        for worker in [worker for worker in self._working.values() if now >= worker.lease_end]:
+            worker.read()
+            if worker.number not in self._working:
+                continue
+            # Past its lease, the worker can be running the first unanswered job and will start no other.
+            self._requeue(worker.give_back(keep=1))
+            seconds = now - worker.job_start
+            if worker.begun and worker.jobs:
+                if seconds > (timeout := worker.jobs[0].timeout):
+                    self._kill(worker)
+                    worker.jobs.popleft().finish(SampleFailure.past_deadline(timeout), seconds)
+            elif seconds > _UNRESPONSIVE_SECONDS:
+                self._kill(worker)
+                self._retry(worker.give_back(), SampleFailure(Status.ERROR, "worker does not respond"))
+        if self._server:
+            self._dispatch()
+
+    def _kill(self, worker: WorkerHandle) -> None:
+        self._remove(worker)
+        if self._server:
+            self._server.kill(worker.number)
+
+    def _on_exit(self, number: int, code: int) -> None:
+        worker = self._working.get(number) or self._idle.get(number)
+        if worker is None:  # killed at its deadline
+            return
+        worker.read()
+        jobs = self._remove(worker).give_back()
+        failure = SampleFailure(Status.ERROR, f"worker died ({_describe_exit(code)})")
+        if worker.begun and jobs:
+            jobs.pop(0).finish(failure, time.monotonic() - worker.job_start)
+            self._requeue(jobs)
+        else:
+            self._retry(jobs, failure)
+
+    def _on_server_lost(self) -> None:
+        for worker in self._all_workers():
+            worker.read()
+            if worker.pid:
+                kill_group(worker.pid)
+            self._retry(self._remove(worker).give_back(), SampleFailure(Status.ERROR, "fork server died"))
+        if self._server:
+            self._server.close()
+            self._server = None
+
+    def _retry(self, jobs: list[Job], failure: SampleFailure) -> None:
+        if jobs:
+            jobs[0].mishaps += 1
+            if jobs[0].mishaps >= _MAX_MISHAPS:
+                jobs.pop(0).finish(failure, 0.0)
+        self._requeue(jobs)
+
+    def _requeue(self, jobs: list[Job]) -> None:
+        self._queue.extendleft(reversed(jobs))
+        self._dispatch_soon()
+
+    def _all_workers(self) -> list[WorkerHandle]:
+        return [*self._working.values(), *self._idle.values()]
+
+    def _remove(self, worker: WorkerHandle) -> WorkerHandle:
+        self._working.pop(worker.number, None)
+        self._idle.pop(worker.number, None)
+        worker.close()
+        return worker
+
+
+def _pickled_arguments(args: tuple[Any, ...]) -> bytes:
+    try:
+        return pickle.dumps(args, pickle.HIGHEST_PROTOCOL)
+    except Exception:  # a lambda or a local class in extra_info; cloudpickle may manage
+        return _pickled(args, "a sample's ground truth or extra_info")
+
+
+def _pickled(value: Any, what: str) -> bytes:
+    try:
+        return shipping.dumps(value, for_worker=True)
+    except Exception as error:
+        raise Unsendable(f"pickling {what} raised {type(error).__name__}: {error}") from error
+
+
+def _describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exit code {code}"
+    return signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"

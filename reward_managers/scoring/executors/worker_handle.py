@@ -1,0 +1,97 @@
+"""The pool's view of one worker process: the chunk that it holds, and how far it has come."""
+
+import asyncio
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from reward_managers.errors import SampleFailure
+from reward_managers.scoring.executors import wire
+
+LEASE_SECONDS = 0.025
+"""A worker starts no further call of a chunk after this long, so no call waits behind a slow one."""
+
+
+@dataclass(slots=True)
+class Job:
+    arguments: bytes
+    timeout: float
+    future: asyncio.Future[tuple[Any, float]]
+    mishaps: int = 0
+    """How often its worker was lost for a reason that may not be this job."""
+
+    def finish(self, outcome: Any, seconds: float) -> None:
+        if not self.future.done():
+            self.future.set_result((outcome, seconds))
+
+
+class WorkerHandle:
+    def __init__(self, number: int, connection: socket.socket, on_done: Callable[["WorkerHandle"], None]) -> None:
+        self.number = number
+        self.pid: int | None = None
+        self.jobs: deque[Job] = deque()
+        self.begun = False
+        self.lease_end = 0.0
+        self.job_start = 0.0
+        self.finished = 0
+        self.wall_seconds = self.busy_seconds = 0.0
+        self._on_done = on_done
+        self._loop = asyncio.get_running_loop()
+        self._descriptor = connection.fileno()
+        self._connection = connection
+        self._inbox = wire.Inbox(connection)
+        self._unsent = memoryview(b"")
+        connection.setblocking(False)
+        self._loop.add_reader(self._descriptor, self.read)
+
+    @property
+    def hung_up(self) -> bool:
+        return self._inbox.closed
+
+    def start(self, jobs: list[Job]) -> None:
+        self.jobs.extend(jobs)
+        self.begun, self.finished = False, 0
+        self.job_start = time.monotonic()
+        self.lease_end = self.job_start + LEASE_SECONDS
+        self._unsent = memoryview(wire.frame((self.lease_end, [job.arguments for job in jobs])))
+        self._write()
+
+    def read(self) -> None:
+        for message in self._inbox.drain():
+            self.job_start = time.monotonic()
+            if message[0] == wire.RESULT:
+                _, outcome, seconds = message
+                job = self.jobs.popleft()
+                job.finish(outcome if seconds <= job.timeout else SampleFailure.past_deadline(job.timeout), seconds)
+                self.finished += 1
+            elif message[0] == wire.BEGUN:
+                self.begun, self.pid = True, message[1]
+            else:
+                _, self.wall_seconds, self.busy_seconds = message
+                self._on_done(self)
+        if self.hung_up:
+            self._loop.remove_reader(self._descriptor)
+
+    def give_back(self, keep: int = 0) -> list[Job]:
+        """Remove and return all jobs but the first `keep`."""
+        return [self.jobs.pop() for _ in range(len(self.jobs) - keep)][::-1]
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._descriptor)
+        self._loop.remove_writer(self._descriptor)
+        self._connection.close()
+
+    def _write(self) -> None:
+        try:
+            self._unsent = self._unsent[self._connection.send(self._unsent) :]
+        except BlockingIOError:
+            pass
+        except ConnectionError:  # the fork server reports the death
+            self._unsent = memoryview(b"")
+        if self._unsent:
+            self._loop.add_writer(self._descriptor, self._write)
+        else:
+            self._loop.remove_writer(self._descriptor)
