@@ -1,0 +1,70 @@
+"""Compares what a program produced with what was expected. Runs in the owner, on untrusted bytes."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import zip_longest
+from typing import Any
+
+_LINE = re.compile(rb"\S[^\r\n]*")
+# No leading zeros: 0101 is a string of bits.
+_NUMBER = re.compile(rb"[-+]?(?:(?:0|[1-9]\d{0,400})(?:\.\d{0,400})?|\.\d{1,400})(?:[eE][-+]?\d{1,3})?")
+_INTEGER = re.compile(rb"[-+]?\d+")
+_SHORT_INTEGER_DIGITS = 600
+
+
+def same_output(got: bytes, expected: bytes, tolerance: float) -> bool:
+    """Line by line and word by word. Blank lines and the amount of space do not count."""
+    if got.strip() == expected.strip():
+        return True
+    for got_line, expected_line in zip_longest(_LINE.finditer(got), _LINE.finditer(expected)):
+        if got_line is None or expected_line is None:
+            return False
+        expected_words = expected_line[0].split()
+        got_words = got_line[0].split(maxsplit=len(expected_words))
+        if len(got_words) != len(expected_words):
+            return False
+        if not all(a == b or _same_number(a, b, tolerance) for a, b in zip(got_words, expected_words, strict=True)):
+            return False
+    return True
+
+
+def _same_number(got: bytes, expected: bytes, tolerance: float) -> bool:
+    if not (_NUMBER.fullmatch(got) and _NUMBER.fullmatch(expected)):
+        return False
+    if not _INTEGER.fullmatch(expected):
+        return math.isfinite(float(expected)) and _is_close(float(got), float(expected), tolerance)
+    # A relative tolerance would accept 1000001.0 for 1000000.
+    return not _INTEGER.fullmatch(got) and abs(Decimal(got.decode()) - Decimal(expected.decode())) <= tolerance
+
+
+def _is_close(got: float, expected: float, tolerance: float) -> bool:
+    return math.isclose(got, expected, rel_tol=tolerance, abs_tol=tolerance)
+
+
+def same_result(got: bytes, accepted: Sequence[Any], tolerance: float) -> bool:
+    """Whether a call's result, as JSON, is one of the `accepted` values."""
+    try:
+        value = json.loads(got, parse_int=_read_integer)
+        return any(_same_value(value, expected, tolerance) for expected in accepted)
+    except (ValueError, RecursionError, ArithmeticError):  # the program wrote something else to the channel
+        return False
+
+
+def _read_integer(digits: str) -> int | Decimal:
+    # `int` takes quadratic time, and refuses long numbers for that reason.
+    return int(digits) if len(digits) < _SHORT_INTEGER_DIGITS else Decimal(digits)
+
+
+def _same_value(got: Any, expected: Any, tolerance: float) -> bool:
+    if got == expected:
+        return True
+    if isinstance(expected, float):
+        return type(got) in (int, float) and _is_close(got, expected, tolerance)
+    if isinstance(expected, list) and isinstance(got, list) and len(got) == len(expected):
+        return all(_same_value(a, b, tolerance) for a, b in zip(got, expected, strict=True))
+    if isinstance(expected, dict) and isinstance(got, dict) and got.keys() == expected.keys():
+        return all(_same_value(got[key], item, tolerance) for key, item in expected.items())
+    return False

@@ -1,0 +1,53 @@
+"""Finds the program in a response."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+
+_FENCE = "```"
+_OPENING = re.compile(r"```[ \t]*([\w+#.-]*)(?:[ \t]+\w+=.*)?$")
+_PYTHON_TAG = re.compile(r"(?:python|py|pypy)[\d.]*", re.IGNORECASE)
+
+
+def extract_program(response: str, functions: Sequence[str] = ()) -> str | None:
+    """The last Python block after the reasoning, else the last untagged one; without fences, the whole answer.
+
+    A block that defines one of `functions` is preferred, since an example of its use often follows it.
+    """
+    answer = response.rpartition("</think>")[2]
+    if answer.lstrip().startswith("<think>"):
+        return None
+    blocks = list(_blocks(answer))
+    if not blocks:
+        return answer if answer.strip() else None
+    programs = [code for tag, code in blocks if not tag] + [code for tag, code in blocks if _PYTHON_TAG.fullmatch(tag)]
+    programs = [code for code in programs if code.strip()]
+    defining = [code for code in programs if any(_defines(code, name) for name in functions)]
+    return textwrap.dedent((defining or programs)[-1]) if programs else None
+
+
+def _defines(code: str, name: str) -> bool:
+    name = re.escape(name)
+    return re.search(rf"\b(?:def|class) {name}\b|^{name} ?=", code, re.MULTILINE) is not None
+
+
+def _blocks(text: str) -> Iterator[tuple[str, str]]:
+    """Each fenced block's tag and code. The last may lack its closing fence."""
+    tag: str | None = None
+    code: list[str] = []
+    for line in text.replace("\r\n", "\n").split("\n"):
+        stripped = line.strip()
+        if tag is None:
+            # Two fences on a line are inline code.
+            if stripped.count(_FENCE) == 1 and (opening := _OPENING.search(stripped)):
+                tag, code = opening[1], []
+        elif stripped.startswith(_FENCE):
+            yield tag, "\n".join(code)
+            tag = None
+        elif stripped.removesuffix("</answer>").endswith(_FENCE):
+            yield tag, "\n".join([*code, line.rpartition(_FENCE)[0]])
+            tag = None
+        else:
+            code.append(line)
+    if tag is not None:
+        yield tag, "\n".join(code)

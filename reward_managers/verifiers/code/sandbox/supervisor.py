@@ -1,0 +1,131 @@
+"""The warm parent: a fresh interpreter that forks one job at a time, and ends with its owner."""
+
+import errno
+import gc
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+from . import confine, scratch, tasks
+from .protocol import BROKEN, FDS_PER_PROCESS, MESSAGE_BYTES, UNCONFINABLE, Limits
+from .watch import OwnerGone, Watch
+
+_IDLE_TICK_MS = 250
+# How a kernel or a container's own filter says no. Other errors may pass, such as a lack of memory.
+_REFUSALS = (errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM, errno.EINVAL, errno.EBUSY, errno.E2BIG)
+
+
+class _Supervisor:
+    def __init__(self, owner: int, confined: bool) -> None:
+        self._owner = owner
+        self._confined = confined
+        self._confinement: confine.Confinement | None = None
+        self._control = socket.socket(fileno=os.dup(0))
+        self._child_ended, wake = os.pipe2(os.O_NONBLOCK)
+        signal.set_wakeup_fd(wake)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def serve(self) -> None:
+        """Returns only in a confined fork. The supervisor itself leaves by `OwnerGone`."""
+        while True:
+            limits, folder, fds = self._next_request()
+            try:
+                reply = self._run(limits, folder, fds)
+            except OSError as error:
+                reply = BROKEN, str(error)
+            if reply is None:
+                return
+            for fd in fds:
+                os.close(fd)
+            try:
+                self._control.send(marshal.dumps(reply))
+            except ConnectionError:
+                raise OwnerGone from None
+
+    def _next_request(self) -> tuple[Limits, str, list[int]]:
+        # A fork of the owner keeps the socket open, and a parent-death signal would follow a thread: so look.
+        while not select.select([self._control], [], [], _IDLE_TICK_MS / 1000)[0]:
+            if os.getppid() != self._owner:
+                raise OwnerGone
+        request, fds, _, _ = socket.recv_fds(self._control, MESSAGE_BYTES, 2 * FDS_PER_PROCESS)
+        if not request:
+            raise OwnerGone
+        limits, folder = marshal.loads(request)
+        return Limits(*limits), folder, fds
+
+    def _run(self, limits: Limits, folder: str, fds: list[int]) -> tuple[str, int | str] | None:
+        """The reply, or None in a fork."""
+        supervisor, watch, walls = os.getpid(), Watch(limits.cpu_seconds), None
+        os.mkdir(folder, 0o700)
+        try:
+            try:
+                walls = self._walls(folder)
+            except OSError as error:
+                return _setup_failure(error)
+            for first in range(0, len(fds), FDS_PER_PROCESS):
+                ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+                if (pid := os.fork()) == 0:
+                    ours.close()
+                    self._control.close()
+                    _enter_or_exit(fds[first : first + FDS_PER_PROCESS], folder, limits, theirs, walls)
+                    return None
+                watch.add(pid)
+                theirs.close()
+                with ours:
+                    word, listeners, _, _ = socket.recv_fds(ours, MESSAGE_BYTES, 1)
+                if word != confine.READY:
+                    return marshal.loads(word) if word else (BROKEN, "a process died while it was being confined")
+                for listener in listeners:
+                    watch.listen(listener, pid)
+            # A process must see the end of a channel when its peer exits, so no copy may stay here.
+            while fds:
+                os.close(fds.pop())
+            return watch.wait(self._owner, self._control.fileno(), self._child_ended)
+        finally:
+            if os.getpid() == supervisor:
+                watch.end()
+                if walls:
+                    os.close(walls[0])
+                scratch.remove(folder)
+
+    def _walls(self, folder: str) -> tuple[int, bytes] | None:
+        if not self._confined:
+            return None
+        self._confinement = self._confinement or confine.Confinement()
+        return self._confinement.files.ruleset(folder), self._confinement.filter
+
+
+def _setup_failure(error: BaseException) -> tuple[str, str]:
+    return UNCONFINABLE if getattr(error, "errno", None) in _REFUSALS else BROKEN, f"{type(error).__name__}: {error}"
+
+
+def _enter_or_exit(
+    fds: list[int], folder: str, limits: Limits, setup: socket.socket, walls: tuple[int, bytes] | None
+) -> None:
+    try:
+        confine.enter(fds, folder, limits, setup, walls)
+    except BaseException as error:
+        try:
+            setup.send(marshal.dumps(_setup_failure(error)))
+        finally:
+            os._exit(1)
+
+
+def main(owner: int, confined: bool) -> None:
+    for name in ("LD_LIBRARY_PATH", "PYTHONHOME"):
+        os.environ.pop(name, None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the owner's thread may have blocked some
+    # When memory runs out, the kernel should pick a program and not the trainer. Some containers forbid saying so.
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")
+    supervisor = _Supervisor(owner, confined)
+    gc.freeze()  # a fork's collector would otherwise copy every page
+    try:
+        supervisor.serve()
+    except OwnerGone:
+        sys.exit(0)
+    tasks.run()

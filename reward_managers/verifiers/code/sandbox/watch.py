@@ -1,0 +1,130 @@
+"""Holds running processes to the limits that no rlimit expresses, and ends them."""
+
+import os
+import select
+import signal
+import time
+from contextlib import suppress
+
+from . import seccomp
+from .protocol import BROKEN, EXITED, OUT_OF_TIME
+
+TICK_SECONDS = 0.1
+
+_MAX_THREADS = 128
+_MAX_FILES = 64
+_SLEEP_PER_CPU_SECOND = 3
+_CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
+
+
+class OwnerGone(Exception):
+    """The owner died, or hung up."""
+
+
+class Watch:
+    """The processes of one job, which share its limits."""
+
+    def __init__(self, cpu_seconds: float) -> None:
+        self._cpu_seconds = cpu_seconds
+        self._exit_codes: dict[int, int | None] = {}
+        self._listeners: dict[int, int] = {}
+        self._cpu_of_ended = 0.0
+        self._asleep = 0.0
+        self._files = 0
+
+    def add(self, pid: int) -> None:
+        self._exit_codes[pid] = None
+
+    def listen(self, listener: int, pid: int) -> None:
+        self._listeners[listener] = pid
+
+    def wait(self, owner: int, control: int, child_ended: int) -> tuple[str, int | str]:
+        """The job's ending and, if it exited, its first process's exit code."""
+        events = select.poll()
+        for fd in (control, child_ended, *self._listeners):
+            events.register(fd, select.POLLIN)
+        next_tick = time.monotonic() + TICK_SECONDS
+        while self._running():
+            for fd, event in events.poll(max(0.0, next_tick - time.monotonic()) * 1000):
+                if fd == control:
+                    raise OwnerGone
+                if fd == child_ended:
+                    os.read(fd, 4096)
+                    self._reap()
+                elif event & select.POLLIN:
+                    self._answer(fd)
+                else:
+                    events.unregister(fd)
+            if time.monotonic() >= next_tick:
+                if os.getppid() != owner:
+                    raise OwnerGone
+                if self._is_out_of_time():
+                    return OUT_OF_TIME, 0
+                next_tick = time.monotonic() + TICK_SECONDS
+        if -signal.SIGKILL in self._exit_codes.values():
+            return BROKEN, "the program was killed from outside, perhaps because the machine ran out of memory"
+        first_code = next(iter(self._exit_codes.values())) or 0
+        return (OUT_OF_TIME, 0) if self._cpu_of_ended > self._cpu_seconds else (EXITED, first_code)
+
+    def end(self) -> None:
+        for pid in self._running():
+            os.kill(pid, signal.SIGKILL)
+            self._collect(pid)
+        for listener in self._listeners:
+            os.close(listener)
+
+    def _running(self) -> list[int]:
+        return [pid for pid, code in self._exit_codes.items() if code is None]
+
+    def _reap(self) -> None:
+        for pid in self._running():
+            if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                self._collect(pid)
+
+    def _collect(self, pid: int) -> None:
+        # Only an unconfined program can have children. Until it is reaped, its id names no other group.
+        with suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGKILL)
+        _, status, usage = os.wait4(pid, 0)
+        self._exit_codes[pid] = os.waitstatus_to_exitcode(status)
+        self._cpu_of_ended += usage.ru_utime + usage.ru_stime
+
+    def _answer(self, listener: int) -> None:
+        with suppress(FileNotFoundError):  # the asker was interrupted, or has ended
+            question = seccomp.receive(listener)
+            if question.for_thread:
+                allowed = len(_threads(self._listeners[listener])) < _MAX_THREADS
+            else:
+                self._files += 1
+                allowed = self._files <= _MAX_FILES
+            seccomp.answer(listener, question, allowed)
+
+    def _is_out_of_time(self) -> bool:
+        """Waiting for a core or a disk counts toward neither limit, so a busy machine fails no program."""
+        running = self._running()
+        if all(_is_asleep(pid, thread) for pid in running for thread in _threads(pid)):
+            self._asleep += TICK_SECONDS
+        cpu = self._cpu_of_ended + sum(_cpu_seconds(pid) for pid in running)
+        return cpu > self._cpu_seconds or self._asleep > _SLEEP_PER_CPU_SECOND * self._cpu_seconds
+
+
+def _threads(pid: int) -> list[str]:
+    return os.listdir(f"/proc/{pid}/task")
+
+
+def _status(path: str) -> list[bytes]:
+    """The fields of a `stat` file, from the state on."""
+    with open(path, "rb") as file:
+        return file.read().rpartition(b")")[2].split()
+
+
+def _is_asleep(pid: int, thread: str) -> bool:
+    try:
+        return _status(f"/proc/{pid}/task/{thread}/stat")[0] in (b"S", b"Z")
+    except (FileNotFoundError, ProcessLookupError):  # it has just ended
+        return True
+
+
+def _cpu_seconds(pid: int) -> float:
+    user, system = _status(f"/proc/{pid}/stat")[11:13]
+    return (int(user) + int(system)) / _CLOCK_TICKS
