@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reward_managers.errors import SampleFailure
+from reward_managers.errors import ConfigError, SampleFailure
 from reward_managers.types import Extra, Sample, Score, Status
 from reward_managers.verifiers.base import Runtime, Verifier
 from reward_managers.verifiers.results import read_result
@@ -71,7 +71,9 @@ class Part:
             extras[f"{self.name}/used"] = score is not None
         return extras
 
-    def _named(self, error: BaseException) -> SampleFailure:
+    def _named(self, error: BaseException) -> Exception:
+        if isinstance(error, ConfigError):
+            return error
         failure = SampleFailure.from_exception(error)
         return SampleFailure(failure.status, f"{self.name}: {failure.kind}", failure.detail, failure.traceback)
 

@@ -48,6 +48,15 @@ def for_source(data_source: str, overrides: Mapping[str, Any]) -> Verifier | Non
     return QAVerifier(QAOptions.parse(overrides)) if data_source.startswith("searchR1_") else None
 
 
+def ground_truth_problem(ground_truth: Any) -> str | None:
+    """Why no response could be graded against this, if so."""
+    try:
+        _targets(ground_truth)
+    except SampleFailure as failure:
+        return failure.kind
+    return None
+
+
 def _last_answer(response: str) -> str | None:
     start = response.rfind(_OPEN, 0, max(0, response.rfind(_CLOSE)))
     return None if start < 0 else response[start + len(_OPEN) : response.index(_CLOSE, start)].strip()
@@ -64,6 +73,7 @@ def _targets(ground_truth: Any) -> list[str]:
     if hasattr(given, "tolist"):
         given = given.tolist()
     listed = given if isinstance(given, list | tuple) else [given]
+    listed = [int(item) if isinstance(item, float) and item.is_integer() else item for item in listed]
     targets = [str(item) for item in listed if isinstance(item, str | int | float) and item == item]
     targets = [target for target in targets if target.strip()]
     if not targets:

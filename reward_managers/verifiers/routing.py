@@ -62,6 +62,6 @@ class Router(BySource):
         if verifier is None:
             raise unknown_source(data_source, [*self.routes, *BUILTIN_SOURCES])
         for name in self.names:
-            if not matches(name, BUILTIN_SOURCES) and similar_source(name, [data_source]):
+            if not matches(name, BUILTIN_SOURCES) and similar_source(name, [data_source], cutoff=0.85):
                 _log.warning("%r gets its built-in verifier. Was %s.%s meant for it?", data_source, _OPTION, name)
         return verifier

@@ -45,14 +45,14 @@ def matches(data_source: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(data_source, pattern) for pattern in patterns)
 
 
-def similar_source(name: str, known: Iterable[str]) -> str:
+def similar_source(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """Like `suggestion`, but case and a publisher's prefix do not count: `GSM8K` finds `openai/gsm8k`."""
     known = [source for source in known if source != "*"]
     stem = name.rpartition("/")[2].lower()
     for source in known:
-        if stem in (source.rpartition("/")[2].lower(), source.partition("_")[2].lower()):
+        if stem == source.rpartition("/")[2].removeprefix("searchR1_").lower():
             return f" Did you mean {source!r}?"
-    return suggestion(name, known)
+    return suggestion(name, known, cutoff)
 
 
 def unknown_source(data_source: str, known: Iterable[str], lacks: str = "verifier") -> ConfigError:

@@ -21,9 +21,10 @@ from reward_managers.verifiers.sources import BUILTIN_SOURCES, Builtin, builtin_
 from reward_managers.verifiers.verl_default import VerlVerifier
 
 # A part's name becomes a key of the extra info and a column of scored files.
-_TAKEN_NAMES = frozenset(
-    "acc answer cause cutoff cutoff_reward data_source extra_info ground_truth has_reward overlong overlong_reward "
-    "pred prompt response reward score status uid".split()
+_TAKEN_NAMES = (
+    *("score", "reward", "acc", "status", "has_reward", "answer", "pred", "cause"),
+    *("cutoff", "cutoff_reward", "overlong", "overlong_reward"),
+    *("data_source", "prompt", "response", "ground_truth", "extra_info", "uid"),
 )
 
 
@@ -102,8 +103,7 @@ class Builder:
     def build(self, spec: Any, where: str) -> Verifier:
         given = _long_form(spec, where)
         kind = given.pop("type")
-        for name in given.keys() & _TermOptions.model_fields:
-            raise ConfigError(f"{where}: {name} is only for a part of {'a sum' if _sum_only(name) else 'a composite'}.")
+        _refuse_misplaced(given, where)
         cutoff = _CutoffOptions.parse(_take(given, _CutoffOptions), where)
         if not isinstance(kind, str):
             verifier = self._users(kind, _CallableOptions.parse(given, where), where)
@@ -214,8 +214,7 @@ def _builtin(given: dict[str, Any], where: str) -> Verifier:
 
         known = [*MathOptions.model_fields, *CodeOptions.model_fields, *QAOptions.model_fields]
         for name in given.keys() - set(known):
-            others = ["type", "parts", "path", *_TermOptions.model_fields, *_CutoffOptions.model_fields]
-            hint = suggestion(str(name), [*known, *others]) or " Is its type missing?"
+            hint = suggestion(str(name), [*known, "parts", "path"]) or " Is its type missing?"
             raise ConfigError(f"{where}: unknown option {name!r} for a built-in verifier.{hint}")
     return Builtin(given, where)
 
@@ -239,8 +238,15 @@ def _take(given: dict[str, Any], options: type[Settings]) -> dict[str, Any]:
     return {name: given.pop(name) for name in options.model_fields if name in given}
 
 
-def _sum_only(option: str) -> bool:
-    return option not in _StageOptions.model_fields
+def _refuse_misplaced(given: Mapping[str, Any], where: str) -> None:
+    """The options that every type shares, where they do not belong or are misspelt. A type knows only its own."""
+    for name in given:
+        if name in _TermOptions.model_fields:
+            owner = "a sum or a cascade" if name in _StageOptions.model_fields else "a sum"
+            raise ConfigError(f"{where}: {name} is only for a part of {owner}.")
+        shared = ["type", *_TermOptions.model_fields, *_CutoffOptions.model_fields]
+        if name not in shared and (hint := suggestion(str(name), shared, cutoff=0.8)):
+            raise ConfigError(f"{where}: unknown option {name!r}.{hint}")
 
 
 def _part_specs(parts: Mapping[str, Any], where: str) -> dict[str, dict[str, Any]]:

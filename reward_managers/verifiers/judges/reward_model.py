@@ -60,7 +60,10 @@ class RewardModel(Verifier):
                         Status.ERROR, f"has {len(outputs)} labels", "Set label to the index of the good one."
                     )
                 output = outputs[label or 0]
-                if type(output) in (int, float) and math.isfinite(output):
-                    return float(output)
-                raise self.service.failure(Status.INVALID, "sent no finite number", json.dumps(output))
+                if type(output) not in (int, float) or not math.isfinite(output):
+                    raise self.service.failure(Status.INVALID, "sent no finite number", json.dumps(output))
+                if self.options.use_activation and not 0 <= output <= 1:
+                    hint = f"{output}. For raw outputs, set use_activation=false and lowest."
+                    raise self.service.failure(Status.INVALID, "sent no probability", hint)
+                return float(output)
         raise self.service.failure(Status.ERROR, "did not send a classification", json.dumps(reply))

@@ -1,0 +1,188 @@
+"""Faults, limits and keys, against a loopback server. Timings are asserted only as lower bounds."""
+
+import asyncio
+import json
+import logging
+import socket
+import time
+import traceback
+from email.utils import formatdate
+from types import SimpleNamespace
+from urllib.parse import quote
+
+import cloudpickle
+import pytest
+
+from reward_managers.errors import ConfigError, SampleFailure, ScoringError
+from reward_managers.types import Sample, Status
+from reward_managers.verifiers.routing import build_verifier
+from tests.support.model_server import ModelServer, Reply, completion, verdict
+
+KEY = "made-up/Zq81+xV7pLm40RtYw"
+
+
+def samples(count, source="any"):
+    return [Sample(source, f"response {number}", "7") for number in range(count)]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [Reply(status=429), Reply(status=408), Reply(status=503), b"", b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{"],
+    ids=["429", "408", "503", "hangs up", "cut short"],
+)
+def test_a_passing_fault_is_retried(grade, server, judge, fault):
+    server.script = [fault, fault, verdict("correct")]
+    assert (grade(judge).score, len(server.requests)) == (1, 3)
+
+
+@pytest.mark.parametrize(("status", "requests"), [(400, 1), (401, 1), (404, 1), (429, 3), (500, 3)])
+def test_a_lasting_fault_is_a_failure_with_its_cause(grade, server, judge, status, requests):
+    server.script = [Reply({"error": "the reason"}, status)]
+    result = grade({**judge, "retries": 2})
+    assert (result.status, len(server.requests)) == (Status.ERROR, requests)
+    assert f"HTTP {status}" in result.cause
+    assert "the reason" in result.cause
+
+
+def test_a_server_that_is_down_ends_the_run(scorer_for, judge):
+    with socket.socket() as bound_but_deaf:
+        bound_but_deaf.bind(("127.0.0.1", 0))
+        scorer = scorer_for({**judge, "url": f"http://127.0.0.1:{bound_but_deaf.getsockname()[1]}", "retries": 1})
+        with pytest.raises(ScoringError, match="could not be reached"):
+            scorer.score(samples(40))
+
+
+def test_a_redirect_is_not_followed(grade, server, judge):
+    with ModelServer() as elsewhere:
+        server.script = [Reply(status=307, headers={"Location": elsewhere.url})]
+        assert "HTTP 307" in grade(judge).cause
+        assert not elsewhere.requests
+
+
+def test_an_endless_reply_is_cut_off(grade, server, judge):
+    server.script = [Reply(" " * ((8 << 20) + 1))]
+    assert "more than 8 MiB" in grade(judge).cause
+
+
+def test_a_silent_server_is_a_timeout(grade, server, judge):
+    server.script = [verdict("correct", delay=600)]
+    assert grade(judge, options={"compute_score_timeout": 0.1}).status is Status.TIMEOUT
+
+
+@pytest.mark.slow
+def test_one_silent_request_is_retried(grade, server, judge):
+    server.script = [verdict("incorrect", delay=600), verdict("correct")]
+    assert grade({**judge, "request_timeout": 1}).score == 1
+
+
+def test_backoff_doubles(grade, server, judge):
+    server.script = [Reply(status=500)]
+    grade({**judge, "backoff": 0.04, "retries": 3})
+    times = [request.at for request in server.requests]
+    assert all(times[n + 1] - times[n] >= 0.02 * 2**n for n in range(3))
+
+
+def test_retry_after_holds_back_every_sample(scorer_for, server, judge):
+    server.script = [Reply(status=429, headers={"Retry-After": "0.3"}), verdict("correct")]
+    results = scorer_for({**judge, "concurrency": 1, "retries": 0}).score(samples(2))
+    assert [result.status for result in results] == [Status.ERROR, Status.OK]
+    assert server.requests[1].at - server.requests[0].at >= 0.3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("header", [lambda: "1", lambda: formatdate(time.time() + 2.1, usegmt=True)], ids=["s", "date"])
+def test_retry_after_is_honoured(grade, server, judge, header):
+    server.script = [lambda _: Reply(status=503, headers={"Retry-After": header()}), verdict("correct")]
+    assert grade(judge).score == 1
+    assert server.requests[1].at - server.requests[0].at >= 1
+
+
+@pytest.mark.parametrize(("header", "requests"), [("86400", 1), ("inf", 1), ("soon", 2), ("nan", 2), ("-5", 2)])
+def test_a_retry_after_beyond_the_deadline_or_without_meaning_stalls_nothing(
+    scorer_for, server, judge, header, requests
+):
+    server.script = [Reply(status=429, headers={"Retry-After": header})]
+    results = scorer_for({**judge, "retries": 1, "concurrency": 1}).score(samples(2))
+    assert all("HTTP 429" in result.cause for result in results)
+    assert len(server.requests) == 2 * requests
+
+
+@pytest.mark.parametrize(
+    ("limit", "peers", "options", "share"), [(12, 4, {}, 3), (2, 8, {}, 1), (12, 1, {"concurrency": 2}, 2)]
+)
+def test_concurrency_is_divided_and_connections_are_reused(scorer_for, server, judge, limit, peers, options, share):
+    server.script = [verdict("correct", delay=0.01)]
+    results = scorer_for({**judge, "concurrency": limit}, peers=peers, **options).score(samples(12))
+    assert all(result.score == 1 for result in results)
+    assert server.most_in_flight <= len({request.port for request in server.requests}) == share
+
+
+def test_sources_that_name_the_same_judge_share_its_quota(scorer_for, server, judge):
+    server.script = [verdict("correct", delay=0.01)]
+    verifiers = {name: {**judge, "concurrency": 1, "instructions": name} for name in "ab"}
+    scorer_for(None, verifiers=verifiers).score(samples(3, "a") + samples(3, "b"))
+    assert (len(server.requests), len({request.port for request in server.requests})) == (6, 1)
+
+
+@pytest.mark.parametrize("limit", [{"requests_per_minute": 9600}, {"tokens_per_minute": 9600 * 1024}], ids=str)
+def test_the_rate_is_divided(scorer_for, server, judge, limit):
+    scorer = scorer_for({**judge, **limit}, peers=8)
+    scorer.score(samples(1))  # pays for the imports
+    start = time.monotonic()
+    scorer.score(samples(6))
+    assert server.requests[-1].at - start >= 5 * 8 * 60 / 9600
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("limit", "delay"), [({"requests_per_minute": 600}, 0), ({"concurrency": 1}, 0.1)], ids=str)
+def test_waiting_for_a_limit_does_not_count_against_the_deadline(scorer_for, server, judge, limit, delay):
+    server.script = [verdict("correct", delay=delay)]
+    results = scorer_for({**judge, **limit}, compute_score_timeout=2).score(samples(25))
+    assert {result.status for result in results} == {Status.OK}
+    assert server.requests[-1].at - server.requests[0].at > 2
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        Reply(f"Bad key {KEY}", 401),
+        Reply(f"Bad key {KEY[:14]}...", 401),
+        Reply(f"{'x' * 290}{KEY}", 500),
+        Reply(json.dumps(KEY).replace("/", "\\/") + quote(KEY, safe=""), 403),
+        Reply(KEY, headers={"Set-Cookie": f"{KEY}=,;{KEY}"}),
+        Reply({"echo": KEY}),
+        completion(KEY),
+        f"HTTP/1.1 {KEY}\r\n\r\n".encode(),
+    ],
+    ids=range(8),
+)
+def test_the_key_reaches_the_server_and_nothing_else(server, judge, monkeypatch, caplog, echo):
+    monkeypatch.setenv("JUDGE_KEY", KEY + "\n")
+    caplog.set_level(logging.DEBUG)
+    server.script = [echo]
+    verifier = build_verifier({"any": {**judge, "api_key_env": "JUDGE_KEY", "retries": 0}})
+
+    async def fail():
+        with pytest.raises(SampleFailure) as raised:
+            await verifier.verify(samples(1)[0], SimpleNamespace(timeout=60, peers=1, concurrency=None))
+        pickled = cloudpickle.dumps([verifier, raised.value])
+        await verifier.aclose()
+        return raised.value, pickled
+
+    failure, pickled = asyncio.run(fail())
+    assert server.requests[0].headers["Authorization"] == f"Bearer {KEY}"
+    assert failure.__context__ is None
+    shown = f"{failure!r} {traceback.format_exception(failure)} {pickled} {caplog.text}"
+    assert not [piece for at in range(len(KEY) - 5) if (piece := KEY[at : at + 6]) in shown]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [{"api_key": KEY}, {"api_key_env": KEY}, {"url": "http://me:Zq81@127.0.0.1"}, {"api_key_env": "BROKEN_KEY"}],
+    ids=range(4),
+)
+def test_a_misplaced_key_is_refused_without_being_repeated(judge, monkeypatch, mistake):
+    monkeypatch.setenv("BROKEN_KEY", f"{KEY}\nmore")
+    with pytest.raises(ConfigError, match="api_key_env") as raised:
+        build_verifier({"any": {**judge, **mistake}})
+    assert "Zq81" not in "".join(traceback.format_exception(raised.value))
