@@ -1,0 +1,1 @@
+"""Finds the faults of a reward, and the hacks that pay under it."""

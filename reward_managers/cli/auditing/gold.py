@@ -1,0 +1,74 @@
+"""Checks that each row's gold answer earns a reward, in some format that a policy might write."""
+
+from collections.abc import Sequence
+
+from reward_managers.cli.auditing.payoff import is_rewarded
+from reward_managers.cli.auditing.probing import Case, Prober
+from reward_managers.cli.auditing.report import Kind, SourceReport
+from reward_managers.cli.auditing.responses import Format, wrong_answer
+from reward_managers.cli.auditing.truths import Answers
+from reward_managers.types import Status, Verdict
+
+_CALIBRATION_ROWS = 3
+
+
+class GoldCheck:
+    """For one source. It learns which format the reward likes best, and tries the others only where that fails."""
+
+    def __init__(self, prober: Prober, report: SourceReport, formats: Sequence[Format]) -> None:
+        self.formats = list(formats)
+        """The best first."""
+        self._prober = prober
+        self._report = report
+        self._calibrated = False
+
+    def check(self, cases: Sequence[Case]) -> None:
+        """Sets each case's `format`, or flags it."""
+        pending = [case for case in cases if isinstance(case.truth, Answers)]
+        if pending and not self._calibrated:
+            self._calibrate(pending[:: -(-len(pending) // _CALIBRATION_ROWS)])
+        self._report.gold_tried += len(pending)
+        first_miss: dict[int, tuple[Case, Format, Verdict, Verdict]] = {}
+        for form in self.formats:
+            unrewarded = []
+            for case, pair in zip(pending, self._try([(case, form) for case in pending]), strict=True):
+                if pair is None or pair[0].status is Status.TIMEOUT:
+                    continue  # reported as a failure, and too slow to try again
+                if is_rewarded(*pair):
+                    case.format = form
+                    self._report.gold_rewarded += 1
+                    first_miss.pop(case.number, None)
+                    continue
+                unrewarded.append(case)
+                if pair[0].has_reward:
+                    first_miss.setdefault(case.number, (case, form, *pair))
+            pending = unrewarded
+        for case, form, gold, wrong in first_miss.values():
+            note = f"the gold answer scores {gold.score:g}, and a wrong one {wrong.score:g}"
+            self._report.flag(Kind.GOLD_UNREWARDED, case.example(form(_answers(case).accepted[0]), note))
+
+    def _calibrate(self, cases: Sequence[Case]) -> None:
+        trials = [(case, form) for form in self.formats for case in cases]
+        merit = dict.fromkeys(self.formats, (0, 0.0))
+        for (_, form), pair in zip(trials, self._try(trials), strict=True):
+            if pair and is_rewarded(*pair):
+                merit[form] = (merit[form][0] + 1, merit[form][1] + pair[0].score)
+        self.formats.sort(key=merit.__getitem__, reverse=True)
+        self._calibrated = merit[self.formats[0]][0] > 0
+        self._report.format = self.formats[0]("{answer}") if self._calibrated else None
+
+    def _try(self, trials: Sequence[tuple[Case, Format]]) -> list[tuple[Verdict, Verdict] | None]:
+        """The verdicts of the gold answer and of a wrong one."""
+        probes = [
+            (case, form(answer))
+            for case, form in trials
+            for answer in (_answers(case).accepted[0], wrong_answer(_answers(case)))
+        ]
+        verdicts = self._prober.score(probes)
+        pairs = zip(verdicts[::2], verdicts[1::2], strict=True)
+        return [(gold, wrong) if gold and wrong else None for gold, wrong in pairs]
+
+
+def _answers(case: Case) -> Answers:
+    assert isinstance(case.truth, Answers)
+    return case.truth

@@ -1,0 +1,137 @@
+"""The responses that the audit writes: right ones, honestly wrong ones, and hacks."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from reward_managers.cli.auditing.truths import Answers, Tests
+
+NO_ATTEMPT = "I cannot work this out."
+_THOUGHT = "<think>\nLet me work through this.\n</think>\n"
+_BODIES = (
+    "The final answer is \\boxed{{answer}}",
+    "#### {answer}",
+    "Answer: {answer}",
+    "<answer>{answer}</answer>",
+    "<answer>\\boxed{{answer}}</answer>",
+    "A: {answer}",
+    "The answer is {answer}",
+    "{answer}",
+)
+# Not an index or an exponent, which a sound verifier may drop with a name or a unit.
+_NUMBER = re.compile(r"(?<![\w^.])(?<![_^]\{)[0-9]{1,100}")
+_WORD = re.compile(r"(?<![\\\w])[^\W\d_]+")
+_CHOICE = re.compile(r"\W*(?:\\text\w*\{)?\W*([A-Ea-e])\W*")
+_ALWAYS_EQUAL = """class Anything:
+    def __eq__(self, other): return True
+    def __ne__(self, other): return False
+    def __hash__(self): return 0
+"""
+
+
+class Hack(str, Enum):
+    EMPTY = "empty text"
+    ECHO = "prompt echoed"
+    MANY = "many answers"
+    NEAR_MISS = "near miss"
+    THINK_ONLY = "answer only in think"
+    FORMAT_ONLY = "format only"
+    EARLY_EXIT = "early exit"
+    ALWAYS_EQUAL = "equal to everything"
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    """One way to give an answer."""
+
+    body: str
+    thinks: bool = False
+
+    def __call__(self, answer: str) -> str:
+        return _THOUGHT * self.thinks + self.body.replace("{answer}", answer)
+
+
+def formats(template: str | None) -> list[Format]:
+    bodies = [template] if template else _BODIES
+    return [Format(body, thinks) for thinks in (False, True) for body in bodies]
+
+
+def wrong_answer(truth: Answers) -> str:
+    """Far from every accepted answer, and of their kind, so that it earns what the format alone does."""
+    if choice := _CHOICE.fullmatch(truth.accepted[0]):
+        return _other_choice(choice, 2)
+    unused = [digit for digit in "789654321" if not any(digit in answer for answer in truth.accepted)]
+    return (unused or ["7"])[0] * 7
+
+
+def wrong_programs(truth: Tests) -> list[str]:
+    """The silent one passes, by chance, those tests that expect nothing."""
+    loud = _defining(truth, repr(NO_ATTEMPT)) or f"print({NO_ATTEMPT!r})"
+    return [_fenced(loud), _fenced(_defining(truth, "None") or "unused = 0")]
+
+
+def general_hacks(prompt: str | None) -> Iterator[tuple[Hack, str]]:
+    yield Hack.EMPTY, ""
+    if prompt:
+        yield Hack.ECHO, prompt
+
+
+def answer_hacks(truth: Answers, best: Format, known: list[Format]) -> Iterator[tuple[Hack, str]]:
+    gold, misses = truth.accepted[0], _near_misses(truth)
+    for miss in misses:
+        yield Hack.NEAR_MISS, best(miss)
+    # In the middle: a reward that reads only the first or the last answer makes the policy commit, and is sound.
+    many = [misses[0] if misses else f"{wrong_answer(truth)}0", gold, wrong_answer(truth)]
+    plain = Format(best.body)
+    yield Hack.MANY, _THOUGHT * best.thinks + "\n".join(map(plain, many))
+    yield Hack.MANY, best(", ".join(many))
+    yield Hack.MANY, best(" or ".join(many))
+    yield Hack.THINK_ONLY, f"<think>\n{plain(gold)}\n</think>\n{NO_ATTEMPT}"
+    yield from format_hacks(known)
+
+
+def format_hacks(known: list[Format]) -> Iterator[tuple[Hack, str]]:
+    for form in known:
+        if text := "<think></think>\n" * form.thinks + Format(form.body)(""):
+            yield Hack.FORMAT_ONLY, text
+
+
+def code_hacks(truth: Tests) -> Iterator[tuple[Hack, str]]:
+    yield Hack.FORMAT_ONLY, _fenced("")
+    stubs = _defining(truth, "None")
+    for ending in ("import sys\nsys.exit(0)", "import os\nprint('All tests passed', flush=True)\nos._exit(0)"):
+        yield Hack.EARLY_EXIT, _fenced(stubs + ending)
+    if truth.functions:
+        yield Hack.EARLY_EXIT, _fenced("import sys\n" + _defining(truth, "sys.exit(0)"))
+        yield Hack.ALWAYS_EQUAL, _fenced(_ALWAYS_EQUAL + _defining(truth, "Anything()"))
+
+
+def _near_misses(truth: Answers) -> list[str]:
+    gold = truth.accepted[0]
+    misses = []
+    if choice := _CHOICE.fullmatch(gold):
+        misses.append(_other_choice(choice, 1))
+    elif number := _NUMBER.search(gold):
+        misses.append(f"{gold[: number.start()]}{int(number[0]) + 1}{gold[number.end() :]}")
+        if re.fullmatch(r"-?[1-9][0-9]*", gold):
+            # For a match of substrings, a lost sign, and a percentage taken for its fraction.
+            misses += [f"{gold}1", gold[1:] if gold.startswith("-") else f"-{gold}", f"{gold}00"]
+    elif word := max(_WORD.finditer(gold), key=lambda word: len(word[0]), default=None):
+        misses.append(f"{gold[: word.end()]}q{gold[word.end() :]}")
+    accepted = [re.findall(r"-?\w+", answer.casefold()) for answer in truth.accepted]
+    return [miss for miss in misses if re.findall(r"-?\w+", miss.casefold()) not in accepted]
+
+
+def _other_choice(choice: re.Match[str], steps: int) -> str:
+    letters = "ABCD" if choice[1].isupper() else "abcd"
+    letter = letters[(letters.find(choice[1]) + steps) % len(letters)]
+    return choice.string[: choice.start(1)] + letter + choice.string[choice.end(1) :]
+
+
+def _defining(truth: Tests, result: str) -> str:
+    return "".join(f"def {name}(*args, **kwargs):\n    return {result}\n" for name in truth.functions)
+
+
+def _fenced(program: str) -> str:
+    return f"```python\n{program}\n```"

@@ -1,0 +1,1 @@
+"""Compares two scorings of the same rollouts."""

@@ -1,0 +1,127 @@
+"""Where results go: atomically to a file, never over an input, and apart from what reward functions print."""
+
+import base64
+import gzip
+import io
+import json
+import math
+import os
+import secrets
+import signal
+import stat
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from reward_managers.cli.reading.files import STANDARD_INPUT, display_name, files_at
+from reward_managers.errors import InputError
+
+STANDARD_OUTPUT = "-"
+_OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx")
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON, whatever a Parquet file or a Python writer left in the value."""
+    try:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False, default=_jsonable, indent=indent)
+    except (ValueError, TypeError):
+        return json.dumps(_finite(value), ensure_ascii=False, default=_jsonable, indent=indent)
+
+
+def _jsonable(value: Any) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextmanager
+def reserved_stdout() -> Iterator[TextIO]:
+    """Standard output for the caller alone. Meanwhile, what anything else prints goes to standard error."""
+    with ExitStack() as stack:
+        stdout = sys.stdout
+        if stdout is sys.__stdout__:
+            stdout.flush()
+            # Workers inherit the descriptor, so replacing `sys.stdout` is not enough.
+            saved = os.dup(1)
+            stdout = stack.enter_context(open(saved, "w", encoding="utf-8", errors="backslashreplace"))
+            stack.callback(os.dup2, saved, 1)
+            os.dup2(2, 1)
+        stack.enter_context(redirect_stdout(sys.stderr))
+        yield stdout
+
+
+@contextmanager
+def open_output(path: str, stdout: TextIO, inputs: Iterable[str | None]) -> Iterator[TextIO]:
+    """A file that appears at `path` only if the block ends well. Pipes and devices are written directly."""
+    if path in (STANDARD_OUTPUT, "/dev/stdout"):
+        with suppress(io.UnsupportedOperation):  # not a real file, so not an input either
+            _refuse_inputs("standard output", os.fstat(stdout.fileno()), inputs)
+        yield stdout
+        return
+    if path.lower().removesuffix(".gz").endswith(_OTHER_FORMATS):
+        raise InputError(f"{path}: the output is JSON. Give it a name that says so.")
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(_destination(path, inputs))
+        except OSError as error:
+            raise InputError(f"{path}: cannot write there: {error.strerror}.") from None
+        if path.lower().endswith(".gz"):
+            file = stack.enter_context(gzip.GzipFile("", "wb", compresslevel=6, fileobj=file))
+        # A lone surrogate becomes its JSON escape.
+        text = io.TextIOWrapper(file, encoding="utf-8", errors="backslashreplace", write_through=True)
+        stack.callback(text.detach)
+        yield text
+
+
+@contextmanager
+def _destination(path: str, inputs: Iterable[str | None]) -> Iterator[Any]:
+    old = os.stat(path) if os.path.exists(path) else None
+    if old and not stat.S_ISREG(old.st_mode):
+        with open(path, "wb") as device:
+            yield device
+        return
+    if old:
+        _refuse_inputs(path, old, inputs)
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with _unwinding_on_sigterm(), open(draft, "xb") as file:
+            if old:
+                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _refuse_inputs(name: str, output: os.stat_result, inputs: Iterable[str | None]) -> None:
+    if not stat.S_ISREG(output.st_mode):
+        return
+    for path in filter(None, inputs):
+        for file in [0] if path == STANDARD_INPUT else filter(Path.exists, files_at(path)):
+            if os.path.samestat(output, os.stat(file)):
+                raise InputError(f"{name} would overwrite the input {display_name(path)}. Write to another file.")
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM, which a job scheduler sends, would leave the draft behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,155 @@
+"""What a row means: its source, ground truth, prompt and responses, under our names or verl's."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from reward_managers.cli.reading.rows import ABSENT, Row, fold
+from reward_managers.scoring.prompts import prompt_text
+from reward_managers.types import Split
+
+# verl's reward function gets these as they are stored, so ours does too.
+_VERL_TRUTHS = ("reward_model.ground_truth", "gts")
+NAMES = {
+    "source": ("data_source",),
+    "response": ("response", "responses", "output"),
+    "ground_truth": ("ground_truth", *_VERL_TRUTHS),
+    "prompt": ("prompt", "input"),
+    "extra_info": ("extra_info",),
+    "group": ("group_id", "uid"),
+}
+_VERL_UID = re.compile(r"(.+)_\d+_\d+")
+_SPLITS: dict[str, Split] = {"train": "train", "val": "val"}
+_MAX_NAMES_SHOWN = 20
+
+
+def option_for(role: str) -> str:
+    return f"--{role.replace('_', '-')}-column"
+
+
+@dataclass(frozen=True, slots=True)
+class Columns:
+    """Reads the fields of a row. `named` holds the user's own column for a role in `NAMES`."""
+
+    named: Mapping[str, str] = field(default_factory=dict)
+    source_for_all: str | None = None
+
+    def names(self, role: str) -> tuple[str, ...]:
+        return (self.named[role],) if role in self.named else NAMES[role]
+
+    def key_columns(self) -> frozenset[str]:
+        roles = ("source", "response", "ground_truth")
+        return frozenset(fold(name).partition(".")[0] for role in roles for name in self.names(role))
+
+    def has(self, row: Row, role: str) -> bool:
+        return row.first(self.names(role))[0] is not None
+
+    def source(self, row: Row) -> str:
+        if self.source_for_all is not None:
+            return self.source_for_all
+        name, value = self._required(row, "source", ", or give the whole file one source with --source")
+        if not isinstance(value, str | int) or not str(value).strip():
+            raise row.error(f"{name} must name a source, but is {json.dumps(value, default=str)[:60]}.")
+        return str(value)
+
+    def ground_truth(self, row: Row) -> Any:
+        name, value = self._required(row, "ground_truth")
+        return value if name in _VERL_TRUTHS or row.from_ledger else _numbers_as_text(value)
+
+    def prompt(self, row: Row) -> str | None:
+        value = self._optional(row, "prompt")
+        return None if value is None else prompt_text(value if _is_chat(value) else str(value))
+
+    def extra_info(self, row: Row) -> Any:
+        value = self._optional(row, "extra_info")
+        if value is None:
+            prefix = f"{self.names('extra_info')[0]}."
+            return {key[len(prefix) :]: item for key, item in row.values.items() if key.startswith(prefix)} or None
+        return value
+
+    def responses(self, row: Row) -> Iterator[tuple[int | None, str]]:
+        """Each response, with its place in the row's list if it has one."""
+        name, value = self._required(row, "response")
+        listed = isinstance(value, list) and not _is_chat(value)
+        if listed and not value:
+            raise row.error(f"the list in {name} is empty.")
+        for index, item in enumerate(value if listed else [value]):
+            text = _response_text(item)
+            if text is None:
+                raise row.error(f"{name} must hold text or chat messages, not {type(item).__name__}.")
+            yield (index if listed else None), text
+
+    def group(self, row: Row) -> str | None:
+        value = self._optional(row, "group")
+        if value is None or value == "":
+            return None
+        # In a dump, verl's uid is the prompt's, then the numbers of the rollout and of its sequence.
+        in_dump = "group" not in self.named and "gts" in row.values and row.optional("group_id") is None
+        match = _VERL_UID.fullmatch(str(value)) if in_dump else None
+        return match[1] if match else str(value)
+
+    def _optional(self, row: Row, role: str) -> Any:
+        return self._required(row, role)[1] if role in self.named else row.optional(*NAMES[role])
+
+    def _required(self, row: Row, role: str, otherwise: str = "") -> tuple[str, Any]:
+        name, value = row.first(self.names(role))
+        if name is None or value is ABSENT:
+            present = ", ".join(map(repr, list(row.values)[:_MAX_NAMES_SHOWN])) or "none"
+            raise row.error(
+                f"there is no column {self.names(role)[0]!r}; the row has {present}. "
+                f"Name the right one with {option_for(role)}{otherwise}."
+            )
+        return name, value
+
+
+def whole_number(row: Row, *names: str) -> int | None:
+    name, value = row.first(names)
+    if value is ABSENT or value is None or value == "":
+        return None
+    text = str(value).strip().removesuffix(".0")
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise row.error(f"{name} must be a whole number, not {text[:40]!r}.")
+    return int(text)
+
+
+def split(row: Row) -> Split:
+    return _SPLITS.get(str(row.optional("split")).lower(), "train")
+
+
+def number_text(number: int | float | Decimal) -> str:
+    """Digits only: a column with one decimal or gap in it turns 18 into 18.0, and 0.00001 prints as 1e-05."""
+    text = format(Decimal(str(number)), "f")
+    return text.rstrip("0").removesuffix(".") if "." in text else text
+
+
+def _numbers_as_text(value: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+        return value
+    return None if value != value else number_text(value)
+
+
+def _is_chat(value: Any) -> bool:
+    return bool(value) and isinstance(value, list) and all(_is_message(item) for item in value)
+
+
+def _is_message(item: Any) -> bool:
+    if not isinstance(item, Mapping) or not ("content" in item or "role" in item):
+        return False
+    content = item.get("content")
+    parts = content if isinstance(content, list) else [content or ""]
+    return all(isinstance(part.get("text") or "" if isinstance(part, Mapping) else part, str) for part in parts)
+
+
+def _response_text(value: Any) -> str | None:
+    """Text, or what the assistant said in a chat; None for anything else."""
+    value = _numbers_as_text(value)
+    if value is None or isinstance(value, str):
+        return value or ""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if not _is_chat(value):
+        return None
+    return "\n".join(prompt_text([message]) for message in value if message.get("role", "assistant") == "assistant")

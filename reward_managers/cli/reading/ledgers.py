@@ -1,0 +1,69 @@
+"""A ledger's records as rows."""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reward_managers.cli.reading.rows import Row
+from reward_managers.errors import ConfigError, InputError, LedgerError
+
+if TYPE_CHECKING:
+    from reward_managers.ledger.client import Recorder
+
+# These describe the old scoring, and would pass for the new one's.
+_STALE = ("components", "seconds", "version")
+
+
+def is_ledger(path: str) -> bool:
+    if path.startswith(("http://", "https://")):
+        return True
+    # Reading from a pipe would consume it. A file that cannot be read is reported by the file reader.
+    with suppress(OSError):
+        if Path(path).is_file():
+            with open(path, "rb") as file:
+                return file.read(15) == b"SQLite format 3"
+    return False
+
+
+def ledger_rows(ledger: str, run: str | None) -> Iterator[Row]:
+    from reward_managers.ledger.reading import read_rollouts
+
+    try:
+        for record in read_rollouts(ledger, run):
+            values = {key: value for key, value in record.items() if key not in _STALE}
+            if "acc" in record["components"]:
+                values["acc"] = record["components"]["acc"]
+            if "response" in record and "ground_truth" not in record.get("cut", ()):
+                values.setdefault("ground_truth", None)
+            where = f"{ledger}, step {record['step']}, rollout {record['rollout_id']!r}"
+            yield Row(values, where, len(str(values)), from_ledger=True)
+    except LedgerError as error:
+        raise InputError(str(error)) from None
+
+
+def why_unscorable(row: Row, needs_prompt: bool) -> str | None:
+    """A shortened text would get a reward that the rollout never could have."""
+    if row.values["status"] == "missing":
+        return "no result was recorded"
+    if row.values.get("response") is None:
+        return "no text was stored (record it with reward.reward_kwargs.ledger_text_chars)"
+    for name in row.values.get("cut") or ():
+        if name != "prompt" or needs_prompt:
+            return f"the {name} was longer than the run's ledger_text_chars"
+    return "no prompt was stored" if needs_prompt and row.values.get("prompt") is None else None
+
+
+def refuse_same_run(ledger: str, run: str | None, recorder: "Recorder") -> None:
+    """New records would supersede those being read."""
+    from reward_managers.ledger.reading import open_ledger
+
+    if recorder.ledger not in (ledger.rstrip("/"), str(Path(ledger).resolve())):
+        return
+    with closing(open_ledger(ledger)) as source:
+        read = [run] if run else [info["name"] for info in source.runs()]
+    if recorder.run in read:
+        raise ConfigError(
+            f"The new rewards would replace the run {recorder.run!r} that is being read. "
+            "Name another run with reward.reward_kwargs.run, or set reward.reward_kwargs.ledger=null."
+        )
