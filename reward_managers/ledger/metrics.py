@@ -10,7 +10,7 @@ from reward_managers.types import Status
 # A cause reads "kind: detail", and the detail differs from rollout to rollout.
 CAUSE_KIND = "coalesce(substr(cause, 1, instr(cause || ': ', ': ') - 1), '')"
 _PREFIXES = {"train": "training", "val": "val"}
-_MAX_CAUSES = 50
+_MAX_CAUSES = 200
 
 
 class Tally(TypedDict):
@@ -31,6 +31,7 @@ class Tally(TypedDict):
 
 
 class Cause(TypedDict):
+    data_source: str | None
     status: str
     cause: str
     n_rollouts: int
@@ -57,8 +58,8 @@ def summarize(db: sqlite3.Connection, step_id: int) -> StepSummary:
         key,
     )
     causes = db.execute(
-        f"""SELECT status, {CAUSE_KIND}, count(*) FROM rollouts WHERE step_id = ? AND status != 'ok'
-        GROUP BY 1, 2 ORDER BY 3 DESC LIMIT {_MAX_CAUSES}""",
+        f"""SELECT data_source, status, {CAUSE_KIND}, count(*) FROM rollouts WHERE step_id = ? AND status != 'ok'
+        GROUP BY 1, 2, 3 ORDER BY 4 DESC LIMIT {_MAX_CAUSES}""",
         key,
     )
     n_groups, n_flat = db.execute(
@@ -73,7 +74,9 @@ def summarize(db: sqlite3.Connection, step_id: int) -> StepSummary:
         split=split,
         attempt=attempt,
         tallies=[dict(zip(Tally.__annotations__, row, strict=True)) for row in tallies],  # type: ignore[misc]
-        causes=[Cause(status=status, cause=cause, n_rollouts=n) for status, cause, n in causes],
+        causes=[
+            Cause(data_source=source, status=status, cause=kind, n_rollouts=n) for source, status, kind, n in causes
+        ],
         n_groups=n_groups,
         n_zero_variance_groups=int(n_flat),
     )

@@ -91,9 +91,8 @@ def _write_text(db: sqlite3.Connection, step_id: int, record: Record) -> None:
 
 
 def _row(step_id: int, record: Record) -> tuple[Any, ...]:
-    get = record.get
-    status, traces = status_of(record), get("traces") or ()
-    components, cause, answer = get("components"), get("cause"), get("answer")
+    status, traces = status_of(record), record.get("traces") or ()
+    components, cause, answer = record.get("components"), record.get("cause"), record.get("answer")
     n_truncated = response_tokens = 0
     for trace in traces:
         n_truncated += bool(trace.get("truncated"))
@@ -101,16 +100,16 @@ def _row(step_id: int, record: Record) -> tuple[Any, ...]:
     return (
         step_id,
         record["rollout_id"],
-        get("data_source"),
-        get("group_id"),
+        record.get("data_source") or None,
+        record.get("group_id") or None,  # Go and others write an absent string as ""
         status,
-        None if status == "missing" else get("reward"),
-        get("score"),
+        None if status == "missing" else record.get("reward"),
+        record.get("score"),
         len(traces),
         n_truncated,
         response_tokens,
-        get("seconds"),
-        get("version"),
+        record.get("seconds"),
+        record.get("version"),
         to_json(components) if components else None,
         cause and escape_surrogates(cause),
         answer and escape_surrogates(answer),

@@ -1,0 +1,122 @@
+"""Serves a ledger over HTTP."""
+
+import logging
+import socket
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI, HTTPException, Request, Response
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+
+from reward_managers import __version__
+from reward_managers.errors import ConfigError, InputError, LedgerError
+from reward_managers.ledger import prometheus
+from reward_managers.ledger.guard import Guard, is_loopback
+from reward_managers.ledger.listing import RolloutQuery, StepQuery
+from reward_managers.ledger.page import page_response
+from reward_managers.ledger.record import MAX_BODY_BYTES, to_json
+from reward_managers.ledger.remote import TOKEN_VARIABLE, read_token
+from reward_managers.ledger.store import Store, UnknownRunError
+
+logger = logging.getLogger(__name__)
+
+
+def create_app(store: Store, *, token: str | None, loopback_host: str | None) -> FastAPI:
+    # FastAPI's own documentation pages load scripts from other sites.
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.add_middleware(Guard, token=token, loopback_host=loopback_host)
+    for kind in (InputError, ConfigError, LedgerError):
+        app.add_exception_handler(kind, _explain)
+
+    @app.post("/v1/runs/{run:path}/rollouts")
+    async def add_rollouts(run: str, request: Request) -> Response:
+        return _json({"stored": await run_in_threadpool(store.add, run, await _read_body(request))})
+
+    @app.get("/v1/runs/{run:path}/rollouts")
+    def list_rollouts(run: str, request: Request) -> Response:
+        return _json(store.rollouts(run, RolloutQuery.parse(request.query_params)))
+
+    @app.get("/v1/runs/{run:path}/metrics")
+    def step_metrics(run: str, request: Request) -> Response:
+        query = StepQuery.parse(request.query_params)
+        return _json(store.metrics(run, query.step, query.split))
+
+    @app.get("/v1/runs/{run:path}/steps")
+    def list_steps(run: str) -> Response:
+        return _json({"steps": store.steps(run)})
+
+    @app.get("/v1/runs")
+    def list_runs() -> Response:
+        return _json({"runs": store.runs()})
+
+    @app.get("/metrics")
+    def gauges() -> Response:
+        return Response(prometheus.exposition(store), media_type=prometheus.CONTENT_TYPE)
+
+    @app.get("/healthz")
+    async def health() -> Response:
+        return _json({"status": "ok", "version": __version__})
+
+    @app.get("/")
+    def page() -> Response:
+        return page_response()
+
+    return app
+
+
+def serve(path: str | Path, host: str, port: int, on_listening: Callable[[str], None]) -> None:
+    """Serve until interrupted. `on_listening` gets the URL."""
+    token = read_token()
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(f"--host {host!r} is not an address: {error}") from error
+    loopback = is_loopback(str(address[0]))
+    if not loopback and token is None:
+        raise ConfigError(
+            f"--host {host} is open to other machines, so it needs a token. "
+            f"Set {TOKEN_VARIABLE} to the same secret here and on every client."
+        )
+    try:
+        listener = socket.create_server(address, family=family, backlog=2048)
+    except OSError as error:
+        raise ConfigError(f"cannot listen on {host} port {port}: {error.strerror}. Try another --port.") from error
+    # asyncio sets this only on sockets that it made. Without it, a small reply waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with listener, closing(Store(path)) as store:
+        app = create_app(store, token=token, loopback_host=host.lower() if loopback else None)
+        config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=5)
+        on_listening(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+        uvicorn.Server(config).run([listener])
+
+
+async def _read_body(request: Request) -> bytes:
+    too_large = HTTPException(413, f"body: is larger than {MAX_BODY_BYTES:,} bytes. Send fewer records at a time.")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                raise too_large
+    except ClientDisconnect:
+        raise HTTPException(400, "body: the connection closed before its end") from None
+    return bytes(body)
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, UnknownRunError):
+        return _json({"detail": str(error), "run": request.path_params["run"]}, 404)
+    if isinstance(error, LedgerError):
+        logger.error("%s", error)
+        return _json({"detail": str(error)}, 503)
+    return _json({"detail": str(error)}, 422)
+
+
+def _json(content: Any, status: int = 200) -> Response:
+    return Response(to_json(content), status, {"X-Content-Type-Options": "nosniff"}, "application/json")

@@ -1,0 +1,73 @@
+"""Decides who may talk to the daemon, before any route runs."""
+
+import hmac
+import ipaddress
+import re
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from reward_managers.ledger.page import page_response
+from reward_managers.ledger.remote import TOKEN_VARIABLE
+
+_HOST = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[^:]+))(?::\d+)?")
+# What a page on another site can post without the browser asking the daemon first.
+_FORM_TYPES = ("text/plain", "application/x-www-form-urlencoded", "multipart/form-data")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, *, token: str | None, loopback_host: str | None) -> None:
+        """`loopback_host` is the name that the daemon listens on, where that is a loopback address."""
+        self._app, self._token, self._loopback_host = app, token, loopback_host
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = self._refusal(scope) if scope["type"] == "http" else None
+        await (refusal or self._app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> Response | None:
+        headers = Headers(scope=scope)
+        host = headers.get("host", "").lower()
+        # A foreign name that resolves to this machine is DNS rebinding.
+        if self._loopback_host and not self._is_own(host):
+            return _refuse(403, "Host: the daemon listens on loopback, and answers only to localhost or its address")
+        if scope["path"] != "/healthz" and not self._is_authorized(headers):
+            refusal = (
+                page_response(401)  # it holds no data, and asks for the token: a browser cannot send one by itself
+                if scope["path"] == "/"
+                else _refuse(401, f"Authorization: send `Bearer TOKEN`. This package's clients read {TOKEN_VARIABLE}.")
+            )
+            refusal.headers["WWW-Authenticate"] = "Bearer"
+            return refusal
+        if scope["method"] in ("GET", "HEAD"):
+            return None
+        origin = headers.get("origin")
+        if (origin is not None and origin.lower().partition("://")[2] != host) or (
+            headers.get("sec-fetch-site") in ("cross-site", "same-site")
+        ):
+            return _refuse(403, "Origin: posts from another site are refused")
+        if headers.get("content-type", "").lower().startswith(_FORM_TYPES):
+            return _refuse(415, "Content-Type: must be application/json")
+        return None
+
+    def _is_own(self, host: str) -> bool:
+        parts = _HOST.fullmatch(host)
+        name = (parts["ipv6"] or parts["name"]) if parts else ""
+        return name == self._loopback_host or is_loopback(name)
+
+    def _is_authorized(self, headers: Headers) -> bool:
+        if self._token is None:
+            return True
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), self._token.encode())
+
+
+def _refuse(status: int, detail: str) -> Response:
+    return JSONResponse({"detail": detail}, status)
