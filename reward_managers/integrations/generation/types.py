@@ -1,0 +1,67 @@
+"""A `Request` goes to an `Engine`, whose `Completion`s come back as a `ScoredGroup`."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from reward_managers.errors import InputError
+from reward_managers.types import Split, Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One prompt, and what is needed to grade its samples. `step` and `attempt` are for the ledger."""
+
+    prompt_token_ids: Sequence[int]
+    data_source: str
+    ground_truth: Any
+    extra_info: Any = None
+    prompt: str | Sequence[Mapping[str, Any]] | None = None
+    """The text or messages that a judge reads. Without them, the ids are decoded, chat template and all."""
+    step: int = 0
+    split: Split = "train"
+    attempt: int = 0
+    request_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __post_init__(self) -> None:
+        if self.split not in ("train", "val"):
+            raise InputError(f"A request's split is 'train' or 'val', not {self.split!r}.")
+        try:
+            object.__setattr__(self, "prompt_token_ids", [token.__index__() for token in self.prompt_token_ids])
+        except (AttributeError, TypeError):
+            raise InputError("prompt_token_ids must be a flat list of token ids: tokenize the prompt first.") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    """One sample. `finish_reason` is vLLM's: stop, length, repetition, abort or error."""
+
+    token_ids: Sequence[int]
+    finish_reason: str
+    logprobs: Sequence[float] | None = None
+    """Of each sampled token."""
+
+    @property
+    def aborted(self) -> bool:
+        """The engine gave it up, so its reward says little about the policy."""
+        return self.finish_reason in ("abort", "error")
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredGroup:
+    """A request's samples. `completions`, `reward_scores` and `verdicts` line up."""
+
+    request: Request
+    completions: list[Completion]
+    reward_scores: list[float]
+    reward_metrics: dict[str, float]
+    verdicts: list[Verdict]
+
+
+class Engine(Protocol):
+    def n_samples(self, request: Request) -> int:
+        """How many samples `generate` will give. They are announced to the ledger beforehand."""
+
+    async def generate(self, request: Request) -> Sequence[Completion]:
+        """Cancelled when the request's time is up, or nobody waits for it any more."""

@@ -1,0 +1,54 @@
+"""Finds the cluster and its nodes. Nothing here starts one."""
+
+import os
+import socket
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import ray
+
+from reward_managers.errors import ConfigError
+
+_CONNECT_SECONDS = 10
+_ADVICE = "Start one with `ray start --head` and set RAY_ADDRESS, call ray.init() first, or choose another isolation."
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    id: str
+    address: str
+    cpus: float
+
+    def __str__(self) -> str:
+        return f"{self.address} ({self.id[:8]})"
+
+
+def connect() -> None:
+    if ray.is_initialized():
+        return
+    address = os.environ.get("RAY_ADDRESS") or "auto"
+    if address == "local":
+        raise ConfigError(f"isolation=ray needs a running Ray cluster, and RAY_ADDRESS=local names none. {_ADVICE}")
+    try:
+        if address != "auto":
+            _knock(address)
+        ray.init(address=address, ignore_reinit_error=True)
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"isolation=ray found no Ray cluster at {address!r} ({error}). {_ADVICE}") from error
+
+
+def _knock(address: str) -> None:
+    """Ray retries a wrong address for many minutes."""
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    if parts.hostname and parts.port:
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+
+
+def scoring_nodes() -> list[Node]:
+    """The live nodes. A head that offers no CPUs is spared, unless nothing else is left."""
+    nodes = [
+        Node(node["NodeID"], node["NodeManagerAddress"], node["Resources"].get("CPU", 0))
+        for node in ray.nodes()
+        if node["Alive"]
+    ]
+    return [node for node in nodes if node.cpus] or [Node(node.id, node.address, 1) for node in nodes]

@@ -1,0 +1,106 @@
+"""Keeps one actor on every live node, and gives each sample to the least busy."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+
+import ray
+
+from reward_managers.errors import ConfigError
+from reward_managers.integrations.ray.cluster import Node, scoring_nodes
+from reward_managers.integrations.ray.host import Host, Job
+from reward_managers.scoring.engine import Outcome
+
+logger = logging.getLogger(__name__)
+
+_REFRESH_SECONDS = 10.0
+_POLL_SECONDS = 1.0
+_MUSTER_SECONDS = 20.0
+_MAX_FAILED_STARTS = 2
+
+
+class Fleet:
+    """`window(node)` is how many samples a node's actor may hold at once."""
+
+    def __init__(self, job: Job, window: Callable[[Node], int]) -> None:
+        self._job = job
+        self._window = window
+        self._nodes: list[Node] = []
+        self._listed_at = -math.inf
+        self._hosts: dict[str, Host] = {}
+        self._failed_starts: Counter[str] = Counter()
+        self._start_problem = "the cluster lists no live node"
+        self._muster_until: float | None = None
+        self._turn = asyncio.Lock()
+        self._changed = asyncio.Event()
+
+    async def verify(self, pickled_sample: bytes) -> tuple[Outcome, float | None]:
+        """Raises `HostLost` if the actor that was given the sample is lost."""
+        async with self._turn:
+            host = await self._free_host()
+            host.load += 1
+        try:
+            return await host.verify(pickled_sample)
+        finally:
+            host.load -= 1
+            self._changed.set()
+
+    async def close(self) -> None:
+        hosts, self._hosts = self._hosts, {}
+        await asyncio.gather(*(host.close() for host in hosts.values()))
+
+    async def _free_host(self) -> Host:
+        while True:
+            await self._renew()
+            free = [host for host in self._hosts.values() if host.ready and host.load < host.window]
+            if free and self._mustered():
+                return min(free, key=lambda host: (host.load + 1) / host.node.cpus)
+            self._changed.clear()
+            timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._changed.set)
+            await self._changed.wait()
+            timer.cancel()
+
+    def _mustered(self) -> bool:
+        """The first actor to start waits a little for the others, or it would take the whole first batch."""
+        if all(host.started for host in self._hosts.values()):
+            self._muster_until = -math.inf
+        elif self._muster_until is None:
+            self._muster_until = time.monotonic() + _MUSTER_SECONDS
+        return time.monotonic() >= self._muster_until
+
+    async def _renew(self) -> None:
+        if not ray.is_initialized():
+            raise ConfigError("isolation=ray cannot go on: ray.shutdown() was called while the scorer was in use.")
+        for host in [host for host in self._hosts.values() if host.lost.done()]:
+            self._forget(host)
+        if time.monotonic() - self._listed_at > _REFRESH_SECONDS:
+            await self._list_nodes()
+        for node in self._nodes:
+            if node.id not in self._hosts and self._failed_starts[node.id] < _MAX_FAILED_STARTS:
+                self._hosts[node.id] = Host(node, self._job, len(self._nodes), self._window(node), self._changed.set)
+        if not self._hosts:
+            raise ConfigError(
+                f"isolation=ray cannot start the reward on any node: {self._start_problem}\n"
+                "Every node needs reward-managers and whatever the reward imports."
+            )
+
+    def _forget(self, host: Host) -> None:
+        del self._hosts[host.node.id]
+        self._listed_at = -math.inf
+        if host.started:
+            del self._failed_starts[host.node.id]
+        else:
+            self._failed_starts[host.node.id] += 1
+            self._start_problem = host.lost.result().reason
+
+    async def _list_nodes(self) -> None:
+        try:
+            self._nodes = await asyncio.wait_for(asyncio.to_thread(scoring_nodes), 3 * _REFRESH_SECONDS)
+        except Exception as error:
+            # The actors that are up can go on without the head.
+            self._start_problem = f"listing the nodes raised {error!r}"
+            logger.warning("Ray did not list its nodes: %r", error)
+        self._listed_at = time.monotonic()

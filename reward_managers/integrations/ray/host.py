@@ -1,0 +1,126 @@
+"""One node's actor as the scorer sees it: started, watched, and given up when it dies or falls silent."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from reward_managers.errors import RewardManagersError
+from reward_managers.integrations.ray.actor import RewardActor
+from reward_managers.integrations.ray.cluster import Node
+from reward_managers.scoring.engine import Outcome
+
+logger = logging.getLogger(__name__)
+
+_START_SECONDS = 180.0
+_PING_EVERY_SECONDS = 1.0
+_GRACE_SECONDS = 15.0
+_CLOSE_SECONDS = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """What every actor of one scorer is given."""
+
+    verifier: bytes
+    timeout: float
+    concurrency: int | None
+    peers: int
+
+
+class HostLost(RewardManagersError):
+    """The actor is gone. `silent`: it did not die, but stopped answering."""
+
+    def __init__(self, reason: str, silent: bool) -> None:
+        super().__init__(reason, silent)
+        self.reason = reason
+        self.silent = silent
+
+
+class Host:
+    """Lives on the scorer's loop. `changed` is called when it becomes ready and when it is lost."""
+
+    def __init__(self, node: Node, job: Job, n_nodes: int, window: int, changed: Callable[[], None]) -> None:
+        self.node = node
+        self.window = window
+        self.load = 0
+        self.started = False
+        self.lost: asyncio.Future[HostLost] = asyncio.get_running_loop().create_future()
+        self._changed = changed
+        # It reserves no CPU: a trainer's placement groups may hold them all, and the actor would never start.
+        self._actor: Any = (
+            ray.remote(RewardActor)
+            .options(
+                num_cpus=0,
+                max_concurrency=2 * window + 2,
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
+            )
+            .remote()
+        )
+        self._watcher = asyncio.create_task(self._watch(job, n_nodes))
+
+    @property
+    def ready(self) -> bool:
+        return self.started and not self.lost.done()
+
+    async def verify(self, pickled_sample: bytes) -> tuple[Outcome, float | None]:
+        reply: tuple[Outcome, float | None] = await self._ask("verify", pickled_sample)
+        return reply
+
+    async def close(self) -> None:
+        self._watcher.cancel()
+        if self.ready:
+            with contextlib.suppress(HostLost):  # `_ask` has logged it
+                await self._ask("close", patience=_CLOSE_SECONDS)
+        if not self.lost.done():
+            self._end(HostLost("the scorer was closed", silent=False))
+
+    async def _watch(self, job: Job, n_nodes: int) -> None:
+        with contextlib.suppress(HostLost):  # it is in `self.lost`
+            # Each of the run's scorers has an actor on every node, and all of those share a service's quota.
+            shares = (job.peers * n_nodes, job.peers)
+            await self._ask("start", job.verifier, job.timeout, job.concurrency, *shares, patience=_START_SECONDS)
+            self.started = True
+            self._changed()
+            while not self.lost.done():
+                await asyncio.sleep(_PING_EVERY_SECONDS)
+                if self.load:
+                    # A function may hold the interpreter's lock for as long as its deadline allows.
+                    await self._ask("ping", patience=job.timeout + _GRACE_SECONDS)
+
+    async def _ask(self, method: str, *args: Any, patience: float | None = None) -> Any:
+        if not self.lost.done():
+            reference = getattr(self._actor, method).remote(*args)
+            reply = reference.as_future()
+            try:
+                await asyncio.wait([reply, self.lost], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+                if reply.done():
+                    return reply.result()
+                self._lose(f"no answer for {patience} s", silent=True)
+            except RayError as error:
+                self._lose(str(getattr(error, "cause", None) or error).strip(), silent=False)
+            except asyncio.CancelledError:
+                if method == "verify" and ray.is_initialized():
+                    ray.cancel(reference)
+                raise
+            finally:
+                reply.cancel()
+        raise HostLost(*self.lost.result().args)
+
+    def _lose(self, reason: str, silent: bool) -> None:
+        if not self.lost.done():
+            logger.warning("Lost the reward actor on %s, which held %d samples: %s", self.node, self.load, reason)
+            self._end(HostLost(reason, silent))
+
+    def _end(self, loss: HostLost) -> None:
+        self.lost.set_result(loss)
+        self._changed()
+        # After ray.shutdown(), a call to Ray would start a new cluster.
+        if ray.is_initialized():
+            ray.kill(self._actor)

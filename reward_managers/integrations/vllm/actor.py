@@ -1,0 +1,65 @@
+"""The generation actor."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import ray
+
+from reward_managers.errors import require
+from reward_managers.integrations.generation import Request, ScoredGenerator, ScoredGroup
+from reward_managers.integrations.generation.generator import MAX_PENDING, REQUEST_SECONDS, check_limits
+from reward_managers.integrations.reward import Reward, as_scorer
+from reward_managers.integrations.vllm.engine import VLLMEngine, final_only
+
+# Requests that wait their turn must not use up Ray's slots, or `call_engine` would queue behind them.
+_RAY_SLOTS = 1_000_000
+
+
+class _GenerationActor:
+    """`engine` is vLLM's `AsyncEngineArgs`, or a function that builds an `AsyncLLM` inside the actor."""
+
+    def __init__(
+        self,
+        engine: Any,
+        sampling_params: Any,
+        reward: Reward = (),
+        *,
+        compute_score: Callable[..., Any] | None = None,
+        val_sampling_params: Any = None,
+        max_pending: int = MAX_PENDING,
+        timeout: float = REQUEST_SECONDS,
+        peers: int = 1,
+        nodes: int = 1,
+    ) -> None:
+        # Loading a model takes minutes, so everything else is checked first.
+        check_limits(max_pending, timeout)
+        params = final_only(sampling_params), final_only(val_sampling_params or sampling_params)
+        scorer = as_scorer(reward, compute_score, peers, nodes)
+        if callable(engine):
+            self._llm = engine()
+        else:
+            self._llm = require("vllm.v1.engine.async_llm", "vllm").AsyncLLM.from_engine_args(engine)
+        adapter, tokenizer = VLLMEngine(self._llm, *params), self._llm.get_tokenizer()
+        self._generator = ScoredGenerator(adapter, tokenizer, scorer, max_pending=max_pending, timeout=timeout)
+
+    async def generate(self, request: Request) -> ScoredGroup:
+        return await self._generator.generate(request)
+
+    async def call_engine(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """Any method of `AsyncLLM`, such as `update_weights`, `pause_generation` or `abort`."""
+        result = getattr(self._llm, method)(*args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+
+    async def next_attempt(self) -> int:
+        return await self._generator.next_attempt()
+
+    async def close(self) -> None:
+        """Flush the ledger and stop the engine. Ray ends an actor without letting it do either."""
+        try:
+            await self._generator.aclose()
+        finally:
+            self._llm.shutdown()
+
+
+GenerationActor: Any = ray.remote(max_concurrency=_RAY_SLOTS)(_GenerationActor)

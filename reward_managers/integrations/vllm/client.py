@@ -1,0 +1,121 @@
+"""Feeds generation actors from the trainer's process."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.exceptions import ActorDiedError, RayTaskError
+
+from reward_managers.errors import ConfigError, RewardManagersError
+from reward_managers.integrations.generation import GenerationError, Request, ScoredGroup
+from reward_managers.integrations.generation.generator import MAX_PENDING, REQUEST_SECONDS, check_limits
+
+Outcome = tuple[Request, "Future[ScoredGroup]"]
+
+
+@dataclass(frozen=True, slots=True)
+class _Sent:
+    request: Request
+    actor: int
+    deadline: float
+
+
+def stream(
+    actors: Sequence[Any],
+    requests: Iterable[Request],
+    *,
+    max_pending: int = MAX_PENDING,
+    timeout: float = 2 * REQUEST_SECONDS,
+) -> Iterator[Outcome]:
+    """Each request once, as it finishes, with a future whose `result()` returns its group or raises.
+
+    An actor holds at most `max_pending` requests, and `requests` is read only as fast as results are taken. `timeout`
+    counts from sending. It covers what an actor cannot report: that it is frozen, or never got its GPU.
+    """
+    check_limits(max_pending, timeout)
+    if not isinstance(actors, Sequence) or not actors:
+        raise ConfigError(f"stream needs a list of one or more actors, not {actors!r}.")
+    return _Dispatch(actors, max_pending, timeout).run(requests)
+
+
+class _Dispatch:
+    def __init__(self, actors: Sequence[Any], max_pending: int, timeout: float) -> None:
+        self._actors = actors
+        self._max_pending = max_pending
+        self._timeout = timeout
+        self._sent: dict[Any, _Sent] = {}
+        self._load = [0] * len(actors)
+        self._lost: dict[int, str] = {}
+
+    def run(self, requests: Iterable[Request]) -> Iterator[Outcome]:
+        try:
+            for request in requests:
+                while self._sent and self._least_load() >= self._max_pending:
+                    yield self._next_outcome()
+                if error := self._send(request):
+                    yield _settled(request, error)
+            while self._sent:
+                yield self._next_outcome()
+        finally:
+            if ray.is_initialized():
+                for reference in self._sent:
+                    ray.cancel(reference)
+
+    def _live(self) -> list[int]:
+        return [actor for actor in range(len(self._actors)) if actor not in self._lost]
+
+    def _least_load(self) -> float:
+        return min((self._load[actor] for actor in self._live()), default=math.inf)
+
+    def _send(self, request: Request) -> GenerationError | None:
+        if not self._live():
+            reasons = "; ".join(self._lost.values())
+            return GenerationError(f"No actor is left for request {request.request_id}: {reasons}")
+        actor = min(self._live(), key=self._load.__getitem__)
+        try:
+            reference = self._actors[actor].generate.remote(request)
+        except Exception as error:
+            return GenerationError(f"Request {request.request_id} cannot be sent to its actor: {error}")
+        self._sent[reference] = _Sent(request, actor, time.monotonic() + self._timeout)
+        self._load[actor] += 1
+        return None
+
+    def _next_outcome(self) -> Outcome:
+        oldest = next(iter(self._sent))
+        done, _ = ray.wait(list(self._sent), timeout=max(0.0, self._sent[oldest].deadline - time.monotonic()))
+        sent = self._sent.pop(done[0] if done else oldest)
+        self._load[sent.actor] -= 1
+        if done:
+            return _settled(sent.request, self._fetch(done[0], sent))
+        ray.cancel(oldest)
+        return _settled(sent.request, self._lose(sent, f"gave no answer in {self._timeout:g} s"))
+
+    def _fetch(self, reference: Any, sent: _Sent) -> ScoredGroup | Exception:
+        try:
+            group: ScoredGroup = ray.get(reference, timeout=self._timeout)
+        except ActorDiedError as error:
+            return self._lose(sent, f"died: {error}")
+        except Exception as error:
+            cause = error.cause if isinstance(error, RayTaskError) else error
+            if isinstance(cause, RewardManagersError):
+                return cause
+            return GenerationError(f"Request {sent.request.request_id} failed in actor {sent.actor}: {error}")
+        return group
+
+    def _lose(self, sent: _Sent, reason: str) -> GenerationError:
+        """It gets no more requests: a dead actor is always the least busy, and would fail them all."""
+        self._lost[sent.actor] = f"actor {sent.actor} {reason}"
+        return GenerationError(f"Request {sent.request.request_id} failed: {self._lost[sent.actor]}")
+
+
+def _settled(request: Request, outcome: ScoredGroup | Exception) -> Outcome:
+    future: Future[ScoredGroup] = Future()
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)
+    return request, future

@@ -1,0 +1,46 @@
+"""vLLM's `AsyncLLM` as an `Engine`."""
+
+from contextlib import aclosing
+from typing import Any
+
+from reward_managers.errors import ConfigError, require
+from reward_managers.integrations.generation import Completion, GenerationError, Request
+
+
+class VLLMEngine:
+    """Samples with `sampling_params`, and for the split `val` with `val_sampling_params` if there are any."""
+
+    def __init__(self, llm: Any, sampling_params: Any, val_sampling_params: Any = None) -> None:
+        self._llm = llm
+        self._params = {"train": final_only(sampling_params), "val": final_only(val_sampling_params or sampling_params)}
+
+    def n_samples(self, request: Request) -> int:
+        return int(self._params[request.split].n)
+
+    async def generate(self, request: Request) -> list[Completion]:
+        prompt = {"prompt_token_ids": list(request.prompt_token_ids)}
+        # Closing the generator is what makes vLLM abort a request that is given up.
+        async with aclosing(self._llm.generate(prompt, self._params[request.split], request.request_id)) as outputs:
+            finished = [output async for output in outputs if output.finished]
+        if not finished:
+            raise GenerationError(f"vLLM ended request {request.request_id} without a final output.")
+        return [_completion(sample) for sample in sorted(finished[-1].outputs, key=lambda sample: sample.index)]
+
+
+def final_only(params: Any) -> Any:
+    """A copy that asks for one output, at the end. A cumulative last output omits the samples that ended earlier."""
+    module = require("vllm.sampling_params", "vllm")
+    if not isinstance(params, module.SamplingParams):
+        raise ConfigError(f"Sampling parameters must be a vllm.SamplingParams, not {params!r}.")
+    params = params.clone()
+    params.output_kind = module.RequestOutputKind.FINAL_ONLY
+    return params
+
+
+def _completion(sample: Any) -> Completion:
+    # Not `sample.text`: it lacks the stop string, which is among the tokens that are trained on.
+    ids = list(sample.token_ids)
+    logprobs = None
+    if sample.logprobs is not None:
+        logprobs = [float(top[token].logprob) for token, top in zip(ids, sample.logprobs, strict=True)]
+    return Completion(ids, sample.finish_reason or "abort", logprobs)
