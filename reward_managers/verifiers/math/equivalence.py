@@ -1,0 +1,310 @@
+"""When two values are the same answer. Every method takes the answer first and the ground truth second."""
+
+import re
+from collections.abc import Sequence
+
+from reward_managers.verifiers.math.evaluation import Evaluator, pair_off
+from reward_managers.verifiers.math.expressions import Expr, difference, quotient
+from reward_managers.verifiers.math.quantities import comparable
+from reward_managers.verifiers.math.regions import FLIPPED, same_region
+from reward_managers.verifiers.math.structure import is_system
+from reward_managers.verifiers.math.tokens import Word, shape, split, text_key
+from reward_managers.verifiers.math.values import (
+    Bracketed,
+    Choice,
+    Matrix,
+    Named,
+    Quantity,
+    Ratio,
+    Relation,
+    Several,
+    Text,
+    Value,
+)
+from reward_managers.verifiers.math.vocabulary import INEQUALITIES, SYNONYMS
+
+_LISTS = (",", "or", "and", "set", "parts")
+
+
+class Comparison:
+    def __init__(self, evaluator: Evaluator, rounding_digits: int | None) -> None:
+        self._evaluator = evaluator
+        self._rounding_digits = rounding_digits
+
+    def same(self, answer: Value, truth: Value) -> bool:
+        self._evaluator.spend(2)
+        if isinstance(answer, Quantity) and isinstance(truth, Quantity):
+            return any(self._same_number(*pair) for pair in comparable(answer, truth))
+        if isinstance(answer, Choice) or isinstance(truth, Choice):
+            return self._same_choice(answer, truth)
+        return (
+            self._same_kind(answer, truth)
+            or self._same_list(answer, truth)
+            or self._same_equation(answer, truth)
+            or (_may_be_region(answer, truth) and same_region(answer, truth, self._evaluator))
+            or self._same_without_wrapping(answer, truth)
+        )
+
+    def _same_number(self, answer: Expr, truth: Expr) -> bool:
+        if self._evaluator.same(answer, truth):
+            return True
+        digits, rounds_to = self._rounding_digits, self._evaluator.rounds_to
+        return digits is not None and (rounds_to(truth, answer, digits) or rounds_to(answer, truth, digits))
+
+    def _in_order(self, answers: Sequence[Value], truths: Sequence[Value]) -> bool:
+        return len(answers) == len(truths) and all(map(self.same, answers, truths))
+
+    def _same_kind(self, answer: Value, truth: Value) -> bool:
+        match answer, truth:
+            case Text(first), Text(second):
+                keys = [text_key(tokens).lower() for tokens in (first, second)]
+                return SYNONYMS.get(keys[0], keys[0]) == SYNONYMS.get(keys[1], keys[1])
+            case Bracketed() as one, Bracketed() as other:
+                either_style = len(one.items) > 2 and {one.brackets, other.brackets} == {"()", "[]"}
+                return (one.brackets == other.brackets or either_style) and self._in_order(one.items, other.items)
+            case Matrix(), Matrix() | Bracketed():
+                return self._same_rows(answer, truth)
+            case Bracketed(), Matrix():
+                return self._same_rows(answer, truth)
+            case Ratio() as one, Ratio() as other:
+                return self._same_ratio(one, other)
+            case Named() as one, Named() as other:
+                return _names_agree(one, other) and self.same(one.value, other.value)
+            case Several("union" | "intersection" as joiner, items), Several() as other:
+                return other.joiner == joiner and pair_off(items, other.items, self.same)
+            case Several("without", items), Several("without", others):
+                return self._in_order(items, others)
+        return False
+
+    def _same_rows(self, answer: Value, truth: Value) -> bool:
+        first, second = _rows(answer), _rows(truth)
+        if isinstance(answer, Bracketed) or isinstance(truth, Bracketed):
+            # A tuple may stand for a row or a column.
+            first, second = (
+                [[row[0] for row in rows]] if all(len(row) == 1 for row in rows) else rows for rows in (first, second)
+            )
+        return len(first) == len(second) > 0 and all(map(self._in_order, first, second))
+
+    def _same_ratio(self, answer: Ratio, truth: Ratio) -> bool:
+        clocks = _clock(answer), _clock(truth)
+        if clocks[0] and clocks[1]:
+            return not clocks[0].isdisjoint(clocks[1])
+        return len(answer.terms) == len(truth.terms) and all(
+            self._evaluator.same(quotient(first, answer.terms[-1]), quotient(second, truth.terms[-1]))
+            for first, second in zip(answer.terms, truth.terms, strict=True)
+        )
+
+    def _same_choice(self, answer: Value, truth: Value) -> bool:
+        labels = _label(answer), _label(truth)
+        given, wanted = (side.value if isinstance(side, Choice) else side for side in (answer, truth))
+        if labels[0] and labels[1]:
+            if not isinstance(answer, Choice) or not isinstance(truth, Choice) or given is None or wanted is None:
+                return labels[0] == labels[1]
+            return labels[0] == labels[1] and (_is_prose(given) or _is_prose(wanted) or self.same(given, wanted))
+        return given is not None and wanted is not None and self.same(given, wanted)
+
+    def _same_list(self, answer: Value, truth: Value) -> bool:
+        given, wanted = _as_list(answer), _as_list(truth)
+        if given is None or wanted is None:
+            return False
+        ordered = [_fixed_order(side) for side in (given, wanted)]
+        if isinstance(answer, Bracketed) or isinstance(truth, Bracketed):
+            listed = wanted if isinstance(answer, Bracketed) else given
+            if listed.joiner in ("set", "or") or (isinstance(answer, Bracketed) and isinstance(truth, Bracketed)):
+                return False
+        if is_system(given) and is_system(wanted):
+            return pair_off(_roots(given), _roots(wanted), self.same)
+        if ordered[0] or ordered[1]:
+            return self._in_order(ordered[0] or given.items, ordered[1] or wanted.items)
+        if pair_off(given.items, wanted.items, self.same):
+            return True
+        return (
+            "set" in (given.joiner, wanted.joiner)
+            and all(any(self.same(item, other) for other in wanted.items) for item in given.items)
+            and all(any(self.same(item, other) for item in given.items) for other in wanted.items)
+        )
+
+    def _same_equation(self, answer: Value, truth: Value) -> bool:
+        given, wanted = _as_relation(answer), _as_relation(truth)
+        if given is None or wanted is None or given.signs != wanted.signs:
+            return False
+        if self._in_order(given.terms, wanted.terms):
+            return True
+        if len(given.signs) > 1:
+            return False
+        zeros = [difference(side.terms[0].expr, side.terms[1].expr) for side in (given, wanted)]
+        if not zeros[0].symbols or not zeros[1].symbols:
+            return False
+        if self._evaluator.proportional(*zeros, positive=given.signs[0] in FLIPPED):
+            return True
+        return given.signs == ("=",) and any(
+            name.expr.op == "symbol" and value.expr.symbols and self._evaluator.solves(name.expr.text, value.expr, zero)
+            for (name, value), zero in ((given.terms, zeros[1]), (wanted.terms, zeros[0]))
+        )
+
+    def _same_without_wrapping(self, answer: Value, truth: Value) -> bool:
+        """One side says more than the other: a name, a line of working, the same value in two forms."""
+        if isinstance(answer, Several) and answer.joiner == "or" and not isinstance(truth, Several):
+            verdicts = [self.same(item, truth) for item in answer.items]
+            return any(verdicts) and all(
+                right or self._restates(truth, item) for right, item in zip(verdicts, answer.items, strict=True)
+            )
+        if isinstance(answer, Named) and isinstance(truth, Named):
+            return False
+        if isinstance(answer, Relation) and isinstance(truth, Relation):
+            given, wanted = self._stated(answer, False), self._stated(truth, True)
+            chained = len(answer.signs) > 1 or len(truth.signs) > 1 or r"\approx" in answer.signs + truth.signs
+            return chained and any(self.same(first, second) for first in given for second in wanted)
+        return any(self.same(inner, truth) for inner in self._inside(answer, truth, False)) or any(
+            self.same(answer, inner) for inner in self._inside(truth, answer, True)
+        )
+
+    def _inside(self, value: Value, other: Value, is_truth: bool) -> Sequence[Value]:
+        match value:
+            case Named(_, _, inner):
+                # y > 0 is not x in (0, inf), and y = 2x is not the equation 2x = 0.
+                return [] if isinstance(other, Relation) and not self._stated(other, not is_truth) else [inner]
+            case Several("set" | ",", (only,)) if not isinstance(only, Bracketed) or not isinstance(other, Relation):
+                return [only]
+            case Ratio((top, bottom), unit) if isinstance(other, Quantity) and not unit.words:
+                return [Quantity(quotient(top, bottom), unit)]
+            case Relation() if not isinstance(other, Named) or not value.terms[0].expr.symbols:
+                return self._stated(value, is_truth)
+        return []
+
+    def _stated(self, relation: Relation, is_truth: bool) -> Sequence[Quantity]:
+        """The values in `a + b = 1/3 ≈ 0.33`, if it holds. An equation such as `2x = 10` states none."""
+        terms = relation.terms
+        if not INEQUALITIES.isdisjoint(relation.signs):
+            return ()
+        if terms[0].expr.symbols and not self._agree(terms[0], terms[1]):
+            if not _is_label(terms[0].expr, is_truth) or terms[-1].expr.symbols & terms[0].expr.symbols:
+                return ()
+            if terms[-1].expr == Expr("number", text="0") or (len(terms) == 2 and terms[1].expr.symbols):
+                return ()
+            terms = terms[1:]
+        return terms if all(self._agree(terms[0], term) for term in terms[1:]) else ()
+
+    def _agree(self, exact: Quantity, other: Quantity) -> bool:
+        return any(
+            self._evaluator.same(*pair) or self._evaluator.rounds_to(*pair, 1) for pair in comparable(exact, other)
+        )
+
+    def _restates(self, truth: Value, item: Value) -> bool:
+        """`1/3 or 0.33` is one answer; `2.4 or 2` is two."""
+        if not isinstance(truth, Quantity) or not isinstance(item, Quantity) or truth.expr.op == "number":
+            return False
+        return any("." in node.text for node in item.expr.walk()) and self._agree(truth, item)
+
+
+def _may_be_region(answer: Value, truth: Value) -> bool:
+    """Whether either side is certainly a set of reals. Two bare pairs are compared as tuples."""
+
+    def certain(value: Value) -> bool:
+        match value:
+            case Several(joiner, items):
+                return joiner in ("union", "without", "intersection") or any(map(certain, items))
+            case Named(_, _, inner):
+                return certain(inner)
+        return isinstance(value, Relation) and not INEQUALITIES.isdisjoint(value.signs)
+
+    return certain(answer) or certain(truth)
+
+
+def _rows(value: Value) -> Sequence[Sequence[Value]]:
+    if isinstance(value, Matrix):
+        return value.rows
+    if not isinstance(value, Bracketed) or value.brackets not in ("()", "[]"):
+        return []
+    return [item.items for item in value.items if isinstance(item, Bracketed)] if _nested(value) else [value.items]
+
+
+def _nested(value: Bracketed) -> bool:
+    return all(isinstance(item, Bracketed) for item in value.items)
+
+
+def _clock(ratio: Ratio) -> set[int]:
+    """The minutes after midnight that a time may mean."""
+    match = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", ":".join(term.text for term in ratio.terms))
+    if not match:
+        return set()
+    hour, minute = int(match[1]), int(match[2])
+    halves = [half for half, word in enumerate(("am", "pm")) if word in {w.lower() for w in ratio.unit.words}]
+    hours = [hour] if not 0 < hour <= 12 else [hour % 12 + 12 * half for half in halves or (0, 1)]
+    return {60 * hour + minute for hour in hours}
+
+
+def _label(value: Value) -> str | None:
+    match value:
+        case Choice(label):
+            return label
+        case Quantity(Expr("symbol" | "constant", _, text)) if len(text) == 1:
+            return text.upper()
+        case Text(tokens) if text_key(tokens).lower() in ("yes", "no", "true", "false"):
+            return text_key(tokens).lower()
+    return None
+
+
+def _is_prose(value: Value) -> bool:
+    return isinstance(value, Text) or (isinstance(value, Several) and any(map(_is_prose, value.items)))
+
+
+def _is_label(expr: Expr, is_truth: bool) -> bool:
+    """Whether the left of an equation names what was asked for, as `m + n` and `tan(t)` do."""
+    if is_truth and len(expr.symbols) > 1 and not expr.symbols.isdisjoint("xyz"):
+        return False  # a curve, and the whole equation is the answer
+    return len(expr.symbols) > 1 or expr.op not in ("add", "mul", "pow", "neg")
+
+
+def _as_list(value: Value) -> Several | None:
+    match value:
+        case Several(joiner) if joiner in _LISTS:
+            return value
+        case Bracketed("()", items):
+            return Several("parts", items)
+        case Bracketed("[]", items) if len(items) > 2:
+            return Several("parts", items)
+        case Named(name, None, Bracketed("()", items)) if name[0] == "(":
+            names = split(name[1:-1], (",",))[0]
+            if len(names) == len(items):
+                symbols = [part[0] if len(part) == 1 else None for part in names]
+                return Several("parts", tuple(map(Named, names, symbols, items)))
+    return None
+
+
+def _fixed_order(value: Several) -> Sequence[Value]:
+    """The items in the order that they must match in, if they have one."""
+    if value.joiner == "parts":
+        return value.items
+    named = {item.symbol: item for item in value.items if isinstance(item, Named) and item.symbol}
+    if not is_system(value) or len(named) < len(value.items) or any(len(symbol) > 1 for symbol in named):
+        return ()
+    conventional = set(named) <= set("xyz") or set(named) <= set("abcd")
+    return [named[symbol] for symbol in sorted(named)] if conventional else value.items
+
+
+def _roots(system: Several) -> Sequence[Value]:
+    """The two roots of a quadratic may be numbered either way."""
+    named = [item for item in system.items if isinstance(item, Named)]
+    return [item.value for item in named] if {item.symbol for item in named} == {"x_1", "x_2"} else named
+
+
+def _as_relation(value: Value) -> Relation | None:
+    """As a relation whose signs point one way."""
+    match value:
+        case Named(_, str(symbol), Quantity() as inner):
+            return Relation((Quantity(Expr("symbol", text=symbol)), inner), ("=",))
+        case Relation(terms, signs) if signs[0] in (">", r"\ge"):
+            return Relation(terms[::-1], tuple(FLIPPED.get(sign, sign) for sign in reversed(signs)))
+        case Relation():
+            return value
+    return None
+
+
+def _names_agree(left: Named, right: Named) -> bool:
+    """x = 4 is not y = 4, nor f(1) = 4 f(2) = 4. Names of different kinds, as f(x) and y, may mean the same."""
+    if left.symbol and right.symbol:
+        return left.symbol == right.symbol or left.symbol == right.name[0] or right.symbol == left.name[0]
+    if isinstance(left.name[0], Word) and isinstance(right.name[0], Word):
+        return text_key(left.name)[:3] == text_key(right.name)[:3]
+    return shape(left.name) != shape(right.name) or left.name == right.name

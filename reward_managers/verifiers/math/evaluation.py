@@ -1,0 +1,185 @@
+"""Decides whether expressions are equal by evaluating them at fixed points, on a budget of work."""
+
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import TypeVar
+
+from reward_managers.verifiers.math import arithmetic
+from reward_managers.verifiers.math.arithmetic import Number, TooLarge, Undefined, add, divide, equal, multiply
+from reward_managers.verifiers.math.expressions import Expr, apply
+
+T = TypeVar("T")
+
+_BUDGET = 40_000  # about one unit for an operation on small fractions
+_COSTS = {"neg": 1, "inv": 1, "abs": 1, "pow": 10, "factorial": 150, "factorial2": 150, "Gamma": 150, "binom": 300}
+_MAGNITUDES = (1, 1, 4, 9, 300, 300, 2, 2, 5, 5)
+# Formulas in these letters are about integers: ceil(n/2) is floor((n+1)/2). The values cover small residues.
+_INTEGERS = {
+    "n": (7, 12, 5, 14, 9, 4, 10, 23, 16, 61),
+    "k": (2, 5, 3, 4, 7, -3, 1, 6, 12, 9),
+    "m": (3, 7, 4, 9, 2, -5, 18, 13, 6, 11),
+}
+_POINTS = range(len(_MAGNITUDES))
+
+
+class OverBudget(Exception):
+    """The comparison has cost more than any honest answer does."""
+
+
+def _sample(name: str, point: int) -> Fraction:
+    if name in _INTEGERS:
+        return Fraction(_INTEGERS[name][point])
+    scatter = zlib.crc32(f"{zlib.crc32(name.encode(errors='replace')) ** 2} {point}".encode())
+    value = Fraction(scatter % 2**20 | 1, 2**20) * _MAGNITUDES[point]
+    # Five points are positive, one is negative, and four give neighbouring letters opposite signs.
+    negative = point == 5 or (point > 5 and (ord(name[-1]) >> (point - 6) // 2) % 2 == point % 2)
+    return -value if negative else value
+
+
+class Evaluator:
+    """Serves one comparison. Its budget counts work, not time, so a verdict is the same on any machine."""
+
+    def __init__(self) -> None:
+        self._left = _BUDGET
+        self._known: dict[tuple[Expr, int], Number] = {}
+
+    def spend(self, cost: int) -> None:
+        self._left -= cost
+        if self._left < 0:
+            raise OverBudget
+
+    def value(self, expr: Expr, point: int = 0) -> Number:
+        """Raises `Undefined`."""
+        if (expr, point) not in self._known:
+            self._known[expr, point] = self._evaluate(expr, point, {})
+        return self._known[expr, point]
+
+    def _evaluate(self, expr: Expr, point: int, fixed: Mapping[str, Number]) -> Number:
+        self.spend(1)
+        if expr.op == "number":
+            return Fraction(expr.text)
+        if expr.op == "symbol":
+            return fixed[expr.text] if expr.text in fixed else _sample(expr.text, point)
+        if expr.op == "constant":
+            mp = arithmetic.context()
+            return mp.j if expr.text == "i" else +getattr(mp, expr.text)
+        args = [self._evaluate(arg, point, fixed) for arg in expr.args]
+        if expr.op == "call":
+            result = _sample(f"{expr.text}()", point)
+            for arg in args:  # any irregular function will do for an unknown one
+                result = self._paid(divide(add(multiply(arg, arg), result), add(arg, _sample(expr.text + "+", point))))
+            return result
+        if expr.op in ("add", "mul"):
+            result = args[0]
+            for arg in args[1:]:
+                result = self._paid(add(result, arg) if expr.op == "add" else multiply(result, arg))
+            return result
+        self.spend(_COSTS.get(expr.op, 40))
+        return self._paid(arithmetic.call(expr.op, args))
+
+    def _paid(self, value: Number) -> Number:
+        value = arithmetic.checked(value)
+        self.spend(1 + (arithmetic.bits(value) >> 10) ** 2 // 2 if isinstance(value, Fraction) else 5)
+        return value
+
+    def _pairs(self, left: Expr, right: Expr) -> Iterator[tuple[Number, Number]]:
+        for point in _POINTS:
+            try:
+                yield self.value(left, point), self.value(right, point)
+            except Undefined:
+                continue
+
+    def same(self, left: Expr, right: Expr) -> bool:
+        self.spend(1)
+        if not left.symbols and not right.symbols:
+            try:
+                return equal(self.value(left), self.value(right))
+            except TooLarge:
+                return self._same_form(left, right)
+            except Undefined:
+                return False
+        has_i = any(node.op == "constant" and node.text == "i" for side in (left, right) for node in side.walk())
+        real, other = 0, []
+        for first, second in self._pairs(left, right):
+            # Off the real domain, ln(x^2) and 2 ln(x) part ways, and nobody means that.
+            if not has_i and not (arithmetic.is_real(first) and arithmetic.is_real(second)):
+                other.append(equal(first, second))
+            elif equal(first, second):
+                real += 1
+            else:
+                return False
+        if real + len(other) < 2:
+            return self._same_form(left, right)
+        return real > 1 or all(other)
+
+    def _same_form(self, left: Expr, right: Expr) -> bool:
+        """For values too large to compute: the same operation on equal parts, or powers with equal logarithms."""
+        if (left.op, left.text, len(left.args)) != (right.op, right.text, len(right.args)):
+            return False
+        if left.op in ("add", "mul"):
+            return pair_off(left.args, right.args, self.same)
+        if all(map(self.same, left.args, right.args)):
+            return True
+        return left.op == "pow" and self.same(
+            *(apply("mul", side.args[1], apply("ln", side.args[0])) for side in (left, right))
+        )
+
+    def proportional(self, left: Expr, right: Expr, *, positive: bool) -> bool:
+        """Whether `left` is a constant, non-zero multiple of `right`."""
+        ratios: list[Number] = []
+        for first, second in self._pairs(left, right):
+            if bool(first) != bool(second):
+                return False
+            if first and arithmetic.is_real(first) == arithmetic.is_real(second):
+                ratios.append(divide(first, second))
+                if not equal(ratios[0], ratios[-1]):
+                    return False
+        return len(ratios) > 2 and (not positive or (arithmetic.is_real(ratios[0]) and ratios[0] > 0))
+
+    def solves(self, name: str, solution: Expr, zero: Expr) -> bool:
+        """Whether `zero` is linear in the variable `name`, and vanishes just at `solution`."""
+        confirmed = 0
+        for point in _POINTS:
+            try:
+                root = self.value(solution, point)
+                at = [self._evaluate(zero, point, {name: add(root, Fraction(step))}) for step in (0, 1, -3)]
+            except Undefined:
+                continue
+            if at[0] or not at[1] or not equal(multiply(at[1], Fraction(-3)), at[2]):
+                return False
+            confirmed += 1
+        return confirmed > 2
+
+    def rounds_to(self, exact: Expr, rounded: Expr, digits: int) -> bool:
+        """Whether `rounded` is a decimal of at least `digits` significant digits, and `exact` rounds to it."""
+        literal, scale = rounded, None
+        while literal.op in ("neg", "mul"):
+            if literal.op == "mul":
+                if scale or len(literal.args) != 2 or literal.args[1].args[:1] != (Expr("number", text="10"),):
+                    return False
+                scale = literal.args[1]
+            literal = literal.args[0]
+        if literal.op != "number" or len(literal.text.replace(".", "").lstrip("0")) < digits:
+            return False
+        if exact.symbols or rounded.symbols:
+            return False
+        try:
+            step = Fraction(1, 2 * 10 ** len(literal.text.partition(".")[2]))
+            error = abs(add(self.value(exact), -self.value(rounded)))
+            return not arithmetic.less(multiply(step, self.value(scale)) if scale else step, error)
+        except Undefined:
+            return False
+
+
+def pair_off(left: Sequence[T], right: Sequence[T], same: Callable[[T, T], bool]) -> bool:
+    """Whether the two hold the same items, each as often, in any order."""
+    if len(left) != len(right):
+        return False
+    unmatched = list(right)
+    for item in left:
+        index = next((index for index, other in enumerate(unmatched) if same(item, other)), None)
+        if index is None:
+            return False
+        del unmatched[index]
+    return True

@@ -1,0 +1,141 @@
+"""Chooses a response's final answer. Answers that it hedges between come back joined, as in `55 or 56`."""
+
+import re
+
+from reward_managers.verifiers.math.markers import AnswerFormat, Mark, labels, last_box
+
+_MAX_JOINED = 24
+_MAX_GAP_CHARS = 160
+_LOOK_BACK_CHARS = 400
+
+_MATH_START = re.compile(r"[^A-Za-z]|[A-Za-z](?![A-Za-z']| [a-z]{3})|(?:sqrt|pi|sin|cos|tan|log|ln)\b|[a-z]{2,3}[-+^/]")
+_COMMENT = re.compile(
+    r"(?i)\b(?:correct|right|clear|above|below|verif\w+|confirm\w*|check\w*|shown|boxed|follows|consistent|valid|same"
+    r"|explanation|conclusion|summary|solution|reasonable|unique|final|indeed|unchanged)\b"
+)
+_GIVING_UP = re.compile(r"(?i)\b(?:not|no|cannot|unknown|unable|unsure|wrong|incorrect)\b|n't")
+_CORRECTION = re.compile(
+    r"(?i)\b(?:mistake\w*|wrong|error|actually|wait|rather|correct(?:ed|ion|ing)|incorrect|instead|sorry|oops|no)\b"
+)
+_LAYOUT = re.compile(r"\\(?:text|q?quad|[,;! ()\[\]])|[\s$*_{}()&]|\\\\|^- |\n- ")
+_LIST_GAP = re.compile(r"(?:[,;]|and|(?<![a-z])[A-Za-z]\d?=|[A-Za-z]\d?=|-$)*")
+_OR_GAP = re.compile(
+    r"(?i)^\W*(?:text\W+|quad\W+)?(?:[a-z]+\W+)?or\b|\bor\W+(?:[a-z]+\W+){0,3}$|或|^[\s$]*/[\s$]*$"
+    r"|\b(?:maybe|perhaps|possibly|alternatively|otherwise|(?:could|might|may) (?:also )?be|also be)\W+(?:\w+\W+){0,3}$"
+)
+_GUESS_AFTER = re.compile(
+    r"(?i)(?:[\s$*.,;(]|\\[)\]]){0,12}"
+    r"(?:or|maybe|perhaps|possibly|alternatively|(?:but |though )?it (?:could|might|may) (?:also )?be)\b"
+    r"(?:[\s,]{1,3}(?:maybe|perhaps|possibly|else|it|is|could|might|may|also|be)\b){0,4}[\s,*]{0,3}"
+    r"(\$[^$\n]{1,80}\$|\\\([^\n]{1,80}?\\\)|\\?\$?-?\d[\d,]{0,40}(?:[./]\d{1,40})?(?:\\?%)?(?![\d^]| ?[-+*=a-z])"
+    r"|-?\d{1,40}(?= if| depending| instead))"
+)
+_GUESS_BEFORE = re.compile(r"(?:^|[ $(:>])(-?\d+)(?:\$|\\\))? or$")
+
+
+def reply_of(response: str) -> str | None:
+    """What follows the reasoning, or None where that never ends."""
+    at = response.rfind("<think")
+    closed = response.rfind("</think", max(at, 0))
+    if closed >= 0:
+        return response[response.find(">", closed) + 1 or len(response) :]
+    return None if at >= 0 else response
+
+
+def final_answer(response: str, required: AnswerFormat | None = None) -> str | None:
+    reply = reply_of(response)
+    mark = _last_mark(reply, required) if reply else None
+    if not reply or not mark or not mark.text:
+        return None
+    answer = _with_rivals(reply, mark)
+    if answer and len(reply) > mark.end + 3 and (guess := _GUESS_AFTER.match(reply, mark.end)):
+        return f"{answer} or {guess[1].rstrip(',')}"
+    return answer
+
+
+def all_boxes(response: str) -> str | None:
+    """Every box of the reply as one list, for a question with several parts. None if it changes its mind."""
+    reply = reply_of(response) or ""
+    boxes: list[Mark] = []
+    while len(boxes) < _MAX_JOINED and (box := last_box(reply, 0, boxes[-1].start if boxes else len(reply))):
+        boxes.append(box)
+    if len(boxes) < 2 or _CORRECTION.search(reply, boxes[-1].end, boxes[0].start):
+        return None
+    return ", ".join(dict.fromkeys(box.text or "?" for box in reversed(boxes)))
+
+
+def _last_mark(reply: str, required: AnswerFormat | None) -> Mark | None:
+    if required not in (None, "boxed"):
+        mark = next((mark for mark in labels(reply, 0, len(reply)) if mark.kind == required), None)
+        box = last_box(reply, mark.start, mark.end) if mark and mark.text else None
+        return box or mark
+    box = last_box(reply, 0, len(reply))
+    if box and reply[max(0, box.start - 9) : box.start].rstrip(" $\\(*").endswith(" not"):
+        box = last_box(reply, 0, box.start)
+    if required or (box and len(reply) - box.end < 6):
+        return box
+    prose = None
+    for mark in labels(reply, box.end if box else 0, len(reply)):
+        if mark.text is None or _MATH_START.match(mark.text):
+            return _later_unless_remark(prose, mark)
+        prose = _later_unless_remark(prose, mark)
+    return _later_unless_remark(prose, box) if box else prose
+
+
+def _later_unless_remark(later: Mark | None, earlier: Mark) -> Mark:
+    """`Answer: Monday` replaces an earlier answer. `The answer is correct` and `#### Check` only comment on it."""
+    if later is None or not later.text:
+        return earlier
+    if _GIVING_UP.search(later.text[:200]) and later.kind in ("answer_line", "answer_tag"):
+        return later
+    if any(map(str.isdigit, later.text[:2000])):
+        repeats = earlier.text is not None and earlier.text in re.split(r"[\s$*]+|[.,](?!\d)", later.text[:2000])
+        return earlier if repeats or later.kind == "hashes" else later
+    is_comment = later.kind == "hashes" or later.text.count(" ") > 1 or _COMMENT.search(later.text[:200])
+    return earlier if is_comment and not _COMMENT.search((earlier.text or "")[:200]) else later
+
+
+def _with_rivals(reply: str, mark: Mark) -> str | None:
+    """The mark's text, with those just before it that it adds to rather than replaces."""
+    texts, joiner = [mark.text or ""], ", "
+    for _ in range(_MAX_JOINED):
+        previous = _previous(reply, mark)
+        if previous is None or mark.start - previous.end > _MAX_GAP_CHARS:
+            break
+        gap = reply[previous.end : mark.start]
+        if previous.text is None:
+            if "\n" not in gap and previous.kind == "boxed":
+                return None  # inside a box that is never closed
+            break
+        if previous.end > mark.start:
+            if previous.kind != "boxed":
+                break
+            texts = [previous.text]
+        elif _OR_GAP.search(gap) and not _CORRECTION.search(gap):
+            texts, joiner = [previous.text, *texts], " or "
+        elif previous.kind == mark.kind and _LIST_GAP.fullmatch(_LAYOUT.sub("", gap)):
+            texts = [previous.text, *texts]
+        else:
+            break
+        mark = previous
+    if mark.kind == "boxed":
+        before = reply[max(0, mark.start - 30) : mark.start].rstrip(" $\\(*")
+        # "1/2 or \boxed{0.5}" restates. Two different integers cannot.
+        if before.endswith(" or") and texts[0].lstrip("-").isdecimal() and (guess := _GUESS_BEFORE.search(before)):
+            texts, joiner = [guess[1], *texts], " or "
+    elif joiner == ", " and len(texts) == 2 and mark.kind != "answer_tag":
+        return texts[1]  # a second answer line straight after the first corrects it
+    return texts[0] if len(texts) == 1 else joiner.join(dict.fromkeys(texts))
+
+
+def _previous(reply: str, mark: Mark) -> Mark | None:
+    low = max(0, mark.start - _LOOK_BACK_CHARS)
+    box = last_box(reply, low, mark.start)
+    if mark.kind == "boxed":
+        return box
+    label = next((label for label in labels(reply, box.end if box else low, mark.start)), None)
+    if label and label.end > mark.start:  # "Answer: 55 or the answer is 56"
+        overlap = reply[label.start : mark.start]
+        hedge = re.search(r"(\S+),? or\W*$", overlap)
+        return label._replace(end=label.start + hedge.end(1), text=hedge[1]) if hedge else None
+    return label or box

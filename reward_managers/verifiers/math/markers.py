@@ -1,0 +1,166 @@
+"""Finds the places where a reply marks an answer, working back from its end."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+AnswerFormat = Literal["boxed", "hashes", "answer_line", "answer_tag", "phrase"]
+
+_MAX_BRACES = 4000
+_MAX_NESTING = 64
+_MAX_TRIES = 64
+_MAX_LINE_CHARS = 100_000
+
+_BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?:\s{0,8}(?:\{([^{}\\]*)\}|(\{))| (-?[\w.]+))")
+_BRACE = re.compile(r"\\.|[{}]")
+_AFTER_ANSWER = re.compile(
+    r"(?i)s?[*_]{0,3}(?: to (?:the|this) (?:question|problem))?[ }]{0,2}"
+    r"(?:(?P<colon>[:：=])|(?P<verb>(?:is|are|would be|should be|must be|will be)\b[*_]{0,3}:?)|(?P<heading>\n))"
+)
+_HEADING = re.compile(r"[*_ ]*(?:\d+[.):] +[*_]*[A-Za-z]|(?i:step|case|part) \d)[^\n]*(?<![.!])\n\s*\S")
+_START = re.compile(r"(?:[*_]{1,3}(?=\s)|\}|[ \t])*(?P<below>\n\s*(?:[-*•] +)?)?")
+_DISPLAY = re.compile(r"\\\[(.{0,2000}?)\\\]|\$\$(.{0,2000}?)\$\$", re.DOTALL)
+_END = re.compile(r"\n|<\||<｜|</\w|<eos>|<end_of_turn>|<pad>|\[EOS\]|\[SEP\]|####|。")
+_SENTENCE_END = re.compile(r"(?<![ap]\.m)(?<!\b[A-E])(?<!\bsq)(?<!\.\.)\.[*_]*\s|!\s+(?=[A-Z][a-z ])")
+_REMARK = re.compile(
+    r",? +(?:because|since|which|as (?:shown|required|computed|expected|we)|and I|I hope)\b"
+    r"|(?<=[\d$*}]), +(?!and\b|or\b|where\b|for\b|with\b)[a-z]{2,} | +[-–—] +(?=[A-Za-z]{3,} )"
+    r"|(?<=[\d$*}a-z]) +\((?=[^()]*[a-z]{3})(?![^()]*(?:\\|\b(?:or|mod|sqrt|maybe|perhaps|possibly|not)\b))"
+)
+_NEXT_ITEM = re.compile(r"[ \t]*\n[ \t]*(?:[-*•] +)?(\$?-?[\d./]{1,40}\$?)[ \t]*(?=\n|$)")
+_DECORATION = " \t\r\n*_`✅✔✓\ufe0f"
+
+
+class Mark(NamedTuple):
+    """`text` is None where the mark is opened and never closed."""
+
+    kind: AnswerFormat
+    start: int
+    end: int
+    text: str | None
+
+
+def last_box(reply: str, low: int, high: int) -> Mark | None:
+    """The last box that starts in `reply[low:high]`. An empty one, as in an echo of the prompt, is passed over."""
+    for _ in range(_MAX_TRIES):
+        # One search serves the three names of a box.
+        at = reply.rfind("box", low, high)
+        if at < 0:
+            return None
+        high = at
+        start = reply.rfind("\\", max(0, at - 6), at)
+        match = _BOX.match(reply, start) if start >= 0 else None
+        if not match:
+            if reply[at : at + 7].rstrip() == "boxed" and start == at - 1 and len(reply) < at + 7:
+                return Mark("boxed", start, len(reply), None)
+            continue
+        end = _closing_brace(reply, match.end()) if match[2] else match.end()
+        if end is None:
+            return Mark("boxed", start, match.end(), None)
+        text = reply[match.end() : end - 1] if match[2] else match[1] or match[3] or ""
+        if text := text.strip():
+            return Mark("boxed", start, end, text)
+    return None
+
+
+def _closing_brace(reply: str, start: int) -> int | None:
+    depth = 1
+    for count, match in enumerate(_BRACE.finditer(reply, start)):
+        depth += (match[0] == "{") - (match[0] == "}")
+        if depth == 0:
+            return match.end()
+        if depth > _MAX_NESTING or count > _MAX_BRACES:
+            break
+    return None
+
+
+def labels(reply: str, low: int, high: int) -> Iterator[Mark]:
+    """The marks other than boxes that start in `reply[low:high]`, last first."""
+    found = [(at, needle) for needle in _READERS if (at := reply.rfind(needle, low, high)) >= 0]
+    for _ in range(_MAX_TRIES):
+        if not found:
+            return
+        at, needle = max(found)
+        found.remove((at, needle))
+        if mark := _READERS[needle](reply, at):
+            yield mark
+        if (at := reply.rfind(needle, low, at)) >= 0:
+            found.append((at, needle))
+
+
+def _hashes(reply: str, at: int) -> Mark | None:
+    if _HEADING.match(reply[at + 4 : at + 300]):
+        return None
+    return _rest_of_line(reply, "hashes", at, at + 4)
+
+
+def _short_label(reply: str, at: int) -> Mark | None:
+    """`A: 18` at the start of a line, unless it begins a list of choices."""
+    if (at and reply[at - 1] != "\n") or "\nB:" in reply[at : at + 200]:
+        return None
+    return _rest_of_line(reply, "phrase", at, at + 2)
+
+
+def _chinese_label(reply: str, at: int) -> Mark | None:
+    match = re.match("答案[是为]?[:：]|答案[是为]", reply[at : at + 4])
+    return _rest_of_line(reply, "phrase", at, at + match.end()) if match else None
+
+
+def _answer_word(reply: str, at: int) -> Mark | None:
+    start, after = at - 1, at + 5
+    if reply[start:at] not in ("a", "A"):
+        return None
+    if reply[start - 1 : start] == "<" and reply[after : after + 1] == ">":
+        close = reply.find("</" + reply[start : after + 1], after)
+        if close < 0:
+            return Mark("answer_tag", start - 1, after + 1, None)
+        return Mark("answer_tag", start - 1, close + 9, reply[after + 1 : close].strip(_DECORATION))
+    match = _AFTER_ANSWER.match(reply, after)
+    if not match:
+        return None
+    before = reply[max(0, start - 30) : start].rpartition("\n")[2].lower()
+    if match["heading"] and before.strip(" #*_") not in ("", "final"):
+        return None
+    if re.search(r"\b(?:if|whether|suppose|wrong|incorrect|previous|earlier) (?:the |my |our )?(?:final )?$", before):
+        return None
+    lead = re.search(r"(?:\b(?:the|my|our) )?(?:(?:final|correct) )?$", before)
+    start -= len(lead[0]) if lead else 0
+    return _rest_of_line(reply, "phrase" if match["verb"] else "answer_line", start, match.end() - bool(match["heading"]))
+
+
+def _rest_of_line(reply: str, kind: AnswerFormat, start: int, after: int) -> Mark | None:
+    opening = _START.match(reply, after, after + 200)
+    at = opening.end() if opening else after
+    if display := _DISPLAY.match(reply, at):
+        return Mark(kind, start, display.end(), (display[1] or display[2] or "").strip())
+    text = reply[at : at + _MAX_LINE_CHARS]
+    for pattern in (_END, _SENTENCE_END, _REMARK):
+        if text.isdecimal():
+            break
+        # Only a number runs on for long, and the later patterns are not linear.
+        if cut := pattern.search(text, 0, _MAX_LINE_CHARS if pattern is _END else 2000):
+            text = text[: cut.start()]
+    end = at + len(text)
+    text = _undecorated(text)
+    for _ in range(_MAX_TRIES):  # more numbers, one a line, are more guesses
+        if not (item := _NEXT_ITEM.match(reply, end, end + 200)) or not any(map(str.isdigit, item[1])):
+            break
+        text, end = text if item[1] == text else f"{text}, {item[1]}", item.end()
+    return Mark(kind, start, end, text) if text else None
+
+
+def _undecorated(text: str) -> str:
+    text = text.strip(_DECORATION)
+    if not text.endswith("..."):
+        text = text.removesuffix(".").strip(_DECORATION)
+    # What is left of "**56** apples", but not the power in 2**3.
+    return re.sub(r"\*\*(?= [A-Za-z])(?<=\S\*\*)|(?<=[A-Za-z] )\*\*(?=\S)", "", text) if "**" in text else text
+
+
+_READERS: dict[str, Callable[[str, int], Mark | None]] = {
+    "nswer": _answer_word,
+    "NSWER": _answer_word,
+    "####": _hashes,
+    "A:": _short_label,
+    "答案": _chinese_label,
+}

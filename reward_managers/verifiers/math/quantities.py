@@ -1,0 +1,149 @@
+"""Reads one value with the words around it, and compares units."""
+
+import re
+from collections import Counter
+from fractions import Fraction
+
+from reward_managers.verifiers.math.expressions import Expr, Unreadable, apply, number, parse_expression, quotient
+from reward_managers.verifiers.math.tokens import Tokens, Word, shape
+from reward_managers.verifiers.math.values import Quantity, Unit
+from reward_managers.verifiers.math.vocabulary import NOT_JUST_A_LABEL, NUMBER_WORDS, UNITS
+
+_UNIT = re.compile(r"(?:[w%o]|/w|\(w)(?:[w%o/*.()]|-w|\^n|\^\{-?n\})*$")
+_BASE = re.compile(r"n_(?:n|\{n\}|\{\(n\)\})")
+_LEAD_IN = re.compile(r"w+:?(?=[^w])")
+_FILLERS = frozenset({"unit", "a", "an", "the", "of", "each", "total", "st", "nd", "rd", "th"})
+_ADVERBS = frozenset({"about", "approximately", "around", "roughly", "exactly", "only", "just", "is", "equals"})
+_PREPOSITIONS = frozenset({"of", "by", "to", "from", "in", "for", "than", "all", "every", "after", "before"})
+_DIRECTIONS = re.compile(r"increas|decreas|gain|los[st]|profit")
+_POWERS = {"square": 2, "sq": 2, "cubic": 3}
+_ABBREVIATIONS = {"mph": ("mile", "per", "hour"), "kph": ("km", "per", "hour")}
+_PERCENT = frozenset({("percent", 1)})
+_DEGREE = frozenset({("degree", 1)})
+_RADIAN = frozenset({("radian", 1)})
+
+
+def read_quantity(tokens: Tokens) -> Quantity:
+    """Raises `Unreadable`."""
+    tokens = _with_digits(tokens)
+    if all(isinstance(token, Word) for token in tokens):
+        raise Unreadable
+    if _BASE.fullmatch(shape(tokens)):
+        base = next(token for token in tokens[2:] if token[-1].isdigit())
+        return Quantity(number(tokens[0]), Unit(words=frozenset({f"base {base}"})))
+    tokens, directions = _without_lead_in(tokens)
+    tokens, unit = split_unit(tokens)
+    expr = parse_expression(tokens)
+    if expr.symbols and unit.words:
+        raise Unreadable  # "n even" is not n
+    return Quantity(expr, Unit(unit.dimensions, unit.size, unit.words | directions))
+
+
+def _with_digits(tokens: Tokens) -> Tokens:
+    """`fifty-six apples` as `56 apples`. A longer sentence that starts with `one` is left as prose."""
+    if tokens[:1] in (("negative",), ("minus",)) and len(tokens) > 1:
+        return ("-", *_with_digits(tokens[1:2]), *tokens[2:])
+    if not tokens or tokens[0] not in NUMBER_WORDS:
+        return tokens
+    value, rest = NUMBER_WORDS[tokens[0]], tokens[1:]
+    ones = rest[1:] if rest[:1] == ("-",) else rest
+    if value >= 20 and ones and 0 < NUMBER_WORDS.get(ones[0], 0) < 10:
+        value, rest = value + NUMBER_WORDS[ones[0]], ones[1:]
+    return (str(value), *rest) if len(rest) < 2 or rest[0] == r"\cdot" else tokens
+
+
+def _without_lead_in(tokens: Tokens) -> tuple[Tokens, frozenset[str]]:
+    """Drops `The area is`, but not `at least` or `multiples of`. Also gives the words that carry a sign."""
+    match = _LEAD_IN.match(shape(tokens))
+    if not match:
+        return tokens, frozenset()
+    words = tokens[: match.end()]
+    if len(words) == 1 and words[0] not in _ADVERBS:
+        if len(words[0]) <= 3 and tokens[1] in ("+", "-", "/", "^"):
+            return tokens, frozenset()
+        raise Unreadable
+    if not NOT_JUST_A_LABEL.isdisjoint(words) or (
+        words[-1] in _PREPOSITIONS and words[-2:] not in (("total", "of"), ("equal", "to"))
+    ):
+        raise Unreadable
+    return tokens[match.end() :], frozenset(_DIRECTIONS.findall(" ".join(words)))
+
+
+def split_unit(tokens: Tokens) -> tuple[Tokens, Unit]:
+    """The tokens before a trailing unit, and that unit. Raises `Unreadable` where the words are more than a unit."""
+    form = shape(tokens)
+    match = _UNIT.search(form, max(1, len(form) - 40))
+    if not match or form.count("(", match.start()) != form.count(")", match.start()):
+        return tokens, Unit()
+    value, unit = tokens[: match.start()], tokens[match.start() :]
+    in_formula = any(token in ("+", "-", "/", r"\cdot", "^", "(") for token in value[-1:])
+    if in_formula or (unit[0] in ("%", r"\degree") and (unit[0] in value or _ends_in_function(value))):
+        return tokens, Unit()
+    if not NOT_JUST_A_LABEL.isdisjoint(unit) or unit[0] in ("squared", "cubed"):
+        raise Unreadable
+    return value, _read_unit(unit)
+
+
+def _ends_in_function(tokens: Tokens) -> bool:
+    return any(token in (r"\sin", r"\cos", r"\tan", r"\cot", r"\sec", r"\csc") for token in tokens)
+
+
+def _read_unit(tokens: Tokens) -> Unit:
+    factors: list[tuple[str, int]] = []
+    words, power = set(), 1
+    names = [name for token in tokens for name in _ABBREVIATIONS.get(token, (token,)) if name not in "{}()."]
+    for index, name in enumerate(names):
+        is_preposition = name == "in" and index + 1 < len(names) and names[index + 1].isalpha()
+        if name in UNITS and not is_preposition:
+            factors.append((name, power))
+            power = 1
+        elif name in ("per", "/"):
+            power = -1
+        elif name in _POWERS:
+            power *= _POWERS[name]
+        elif factors and name in ("2", "3", "1", "squared", "cubed"):
+            exponent = {"squared": 2, "cubed": 3}.get(name) or int(name)
+            factors[-1] = (factors[-1][0], factors[-1][1] * exponent * (-1 if names[index - 1] == "-" else 1))
+        elif name[0].isalpha() and not is_preposition:
+            words.add(name.removesuffix("s"))
+        elif name[-1].isdigit() and names[0] not in ("unit", "units"):
+            raise Unreadable
+    dimensions: Counter[str] = Counter()
+    size = Fraction(1)
+    for name, exponent in factors:
+        if abs(exponent) > 9:
+            raise Unreadable
+        dimensions[UNITS[name][0]] += exponent
+        size *= UNITS[name][1] ** exponent
+    if "celsius" in dimensions or "fahrenheit" in dimensions:
+        del dimensions["degree"]
+    return Unit(frozenset(dimensions.items()), size, frozenset(words - _FILLERS))
+
+
+def comparable(left: Quantity, right: Quantity) -> list[tuple[Expr, Expr]]:
+    """The pairs of values of which one must be equal. A unit that only one side states is taken as understood."""
+    first, second = left.unit, right.unit
+    if not (first.words <= second.words or second.words <= first.words):
+        return []
+    if first.dimensions and second.dimensions:
+        if {first.dimensions, second.dimensions} == {_DEGREE, _RADIAN}:
+            return [(_pure(left), _pure(right))]
+        if first.dimensions == second.dimensions and first.size != second.size:
+            return [(_in_base_units(left), _in_base_units(right))]
+        # "5 miles" for "5 miles per hour" leaves the rest understood; "5 m" for "5 cm" or "5 m^2" does not.
+        shorter, longer = sorted((first.dimensions, second.dimensions), key=len)
+        sizes_agree = shorter < longer or first.size == second.size
+        return [(left.expr, right.expr)] if shorter <= longer and sizes_agree else []
+    return list(dict.fromkeys([(left.expr, right.expr), (_pure(left), _pure(right))]))
+
+
+def _pure(quantity: Quantity) -> Expr:
+    if quantity.unit.dimensions == _PERCENT:
+        return apply("mul", quantity.expr, apply("pow", number(10), number(-2)))
+    if quantity.unit.dimensions == _DEGREE:
+        return quotient(apply("mul", quantity.expr, Expr("constant", text="pi")), number(180))
+    return quantity.expr
+
+
+def _in_base_units(quantity: Quantity) -> Expr:
+    return apply("mul", quantity.expr, number(str(quantity.unit.size)))

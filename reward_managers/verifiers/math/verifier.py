@@ -1,0 +1,136 @@
+"""The math verifier: its options, its caches and its scores."""
+
+import asyncio
+from functools import lru_cache
+from pkgutil import resolve_name
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from reward_managers.config import Settings
+from reward_managers.types import Extra, Sample, Score
+from reward_managers.verifiers.base import Runtime, Verifier
+from reward_managers.verifiers.math.extraction import all_boxes, final_answer
+from reward_managers.verifiers.math.markers import AnswerFormat
+from reward_managers.verifiers.math.matching import MAX_PARSED_CHARS, as_latex, matches, plain_number
+from reward_managers.verifiers.math.truths import accepted_answers, has_several_parts, unusable
+
+_CACHED_VERDICTS = 8192
+_SYMBOLIC_SECONDS = 20.0  # the worker stops itself long before; this is for one that cannot
+_NO_PRED = "[INVALID]"
+
+
+class _InWorker:
+    """Stands for `symbolic.symbolically_equal`, and unpickles as it: SymPy is imported by the worker alone."""
+
+    _TARGET = "reward_managers.verifiers.math.symbolic:symbolically_equal"
+
+    def __call__(self, answer: str, truth: str) -> Any:
+        return resolve_name(self._TARGET)(answer, truth)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resolve_name, (self._TARGET,)
+
+
+_symbolically_equal = _InWorker()
+
+
+class MathOptions(Settings):
+    """docs/math.md describes each."""
+
+    answer_format: AnswerFormat | None = None
+    rounding_digits: Annotated[int, Field(ge=1)] | None = None
+    wrong_score: Annotated[float, Field(lt=1)] = 0.0
+    format_weight: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    report_pred: bool = False
+
+
+class MathVerifier(Verifier):
+    """Scores 1 where the response's final answer is equivalent to the ground truth."""
+
+    def __init__(self, options: MathOptions | None = None) -> None:
+        self.options = options = options or MathOptions()
+        self.lowest = options.wrong_score
+        self._reports_acc = bool(options.wrong_score or options.format_weight or options.report_pred)
+        self.blank = {**self._extras(False, None), **({"pred": ""} if options.report_pred else {})}
+        self._matches = lru_cache(_CACHED_VERDICTS)(matches)
+        self._symbolic: dict[tuple[str, str], bool] = {}
+        self._running: dict[tuple[str, str], asyncio.Future[bool]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.options,)
+
+    def at_once(self, sample: Sample) -> Score | None:
+        answer, right, undecided = self._decide(sample)
+        return None if undecided else self._score(sample, answer, right)
+
+    async def verify(self, sample: Sample, runtime: Runtime) -> Score:
+        answer, right, undecided = self._decide(sample)
+        for pair in undecided:
+            right = right or await self._ask_sympy(pair, runtime)
+        return self._score(sample, answer, right)
+
+    def _decide(self, sample: Sample) -> tuple[str | None, bool, list[tuple[str, str]]]:
+        """The answer, whether it is known to be right, and the comparisons that are left for SymPy."""
+        truths = accepted_answers(sample.ground_truth)
+        answer = final_answer(sample.response, self.options.answer_format)
+        if answer is None:
+            return None, False, []
+        undecided = []
+        for truth in truths:
+            verdict = self._compare(answer, truth)
+            if verdict:
+                return answer, True, []
+            if verdict is None:
+                undecided.append((answer, truth))
+            elif self.options.answer_format in (None, "boxed") and has_several_parts(truth):
+                parts = all_boxes(sample.response)
+                if parts and parts.endswith(answer) and self._compare(parts, truth):
+                    return parts, True, []
+        return answer, False, undecided
+
+    def _compare(self, answer: str, truth: str) -> bool | None:
+        compare = self._matches if len(answer) + len(truth) <= MAX_PARSED_CHARS else matches
+        verdict = compare(answer, truth, self.options.rounding_digits)
+        return self._symbolic.get((answer, truth)) if verdict is None else verdict
+
+    async def _ask_sympy(self, pair: tuple[str, str], runtime: Runtime) -> bool:
+        # A group's samples arrive together, so they share the call as well as its result.
+        if pair not in self._running:
+            self._running[pair] = asyncio.ensure_future(self._call_worker(pair, runtime))
+            self._running[pair].add_done_callback(lambda _: self._running.pop(pair))
+        return await asyncio.shield(self._running[pair])
+
+    async def _call_worker(self, pair: tuple[str, str], runtime: Runtime) -> bool:
+        verdict = await runtime.call(_symbolically_equal, *map(as_latex, pair), budget=_SYMBOLIC_SECONDS)
+        if verdict is None:
+            raise unusable(f"SymPy cannot read {pair[1]!r}")
+        if len(self._symbolic) >= _CACHED_VERDICTS:
+            self._symbolic.clear()
+        self._symbolic[pair] = verdict
+        return bool(verdict)
+
+    async def aclose(self) -> None:
+        running = list(self._running.values())
+        for call in running:
+            call.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
+    def _score(self, sample: Sample, answer: str | None, right: bool) -> Score:
+        value = 1.0 if right else self.lowest
+        if weight := self.options.format_weight:
+            value = (1 - weight) * value + weight * (1.0 if _thinks_then_boxes(sample.response) else self.lowest)
+        answer = answer and answer[:MAX_PARSED_CHARS]
+        return Score(value, self._extras(right, answer), answer)
+
+    def _extras(self, right: bool, answer: str | None) -> dict[str, Extra]:
+        if self.options.report_pred:
+            # verl takes a majority vote over `pred`, so 56 and 56.0 should be one vote.
+            return {"acc": right, "pred": (plain_number(answer) or answer) if answer else _NO_PRED}
+        return {"acc": right} if self._reports_acc else {}
+
+
+def _thinks_then_boxes(response: str) -> bool:
+    closed = response.find("</think>")
+    box = response.find("\\boxed{", closed)
+    return response.startswith("<think>") and closed >= 0 and box >= 0 and response.find("}", box) >= 0

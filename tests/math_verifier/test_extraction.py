@@ -1,0 +1,165 @@
+import pytest
+
+from reward_managers.types import Sample
+from reward_managers.verifiers.math import MathOptions, MathVerifier
+
+
+def is_right(response, truth="73", **options):
+    return MathVerifier(MathOptions(**options)).at_once(Sample("math", response, truth)).value == 1
+
+
+SAYS_73 = [
+    "so 70 + 3\nA: 73",
+    "####73",
+    "#### 73 dollars",
+    "#### **73**\n\nDone.",
+    "#### 73. I hope that helps!\nBye",
+    "#### 73\n\n#### Check\nIt holds for 5 cases.",
+    "#### 73\n\n#### 2. Verify the result\nIt holds.",
+    "#### Final Answer\n73",
+    "#### Answer: 73",
+    "### Final Answer:\n\n**73**",
+    "**Final Answer**\n$$\n73\n$$",
+    "**Answer**: 73",
+    "**Answer: 73**",
+    "ANSWER: 73",
+    "answer: `73`",
+    "Answer:\n- 73",
+    "Answer: \\(73\\).",
+    "Answer: **73** marbles",
+    "Answer: 73 (the sum of both rows)",
+    "Answer: 73, since 70 + 3 = 73",
+    "Answer: 73 - that is all",
+    "Answer: She has **73** marbles left.",
+    "Answer: $73.00</s>",
+    "Answer: 73\nThe answer is correct.",
+    "Answer: 72\nAnswer: 73",
+    "Answer: 72\nWait, or rather\nAnswer: 73",
+    "Answer: 73\nIf the answer is 72, the sum is even.",
+    "The final answer is 73. I hope it is correct.",
+    "The final answer is: $73$",
+    "So the answer is 73 because 72 is even.",
+    "The answer to the question is 73.",
+    "答案：73。",
+    "<answer>73</answer>",
+    "<answer>\n  $73$\n</answer> Thanks, 5 times over.",
+    "<answer>The answer is 73.</answer>",
+    "<answer>\\boxed{73}</answer>",
+    "<think>72?</think><answer>73</answer>",
+    "the template opened the block: \\boxed{72}</think>\\boxed{73}",
+    "<think>a</think>\\boxed{72}<think>b</think>\\boxed{73}",
+    "$\\boxed 73$",
+    "\\boxed{\\boxed{73}}",
+    "\\boxed{\\mathbf{73}}",
+    "\\boxed{\\text{Answer: } 73}",
+    "\\boxed{73}\nI put my final answer within \\boxed{}.",
+    "\\boxed{73} marbles are in the box.",
+    "\\boxed{73}\n\nFinal Answer: There are 73 ways to seat 4 guests.",
+    "\\boxed{73}\nAnswer: see above",
+    "\\boxed{72}\nThat missed one.\nAnswer: 73",
+    "\\boxed{72}, or rather \\boxed{73}",
+    "\\boxed{73}, not \\boxed{72}",
+    "\\boxed{73} or \\boxed{73.0}",
+    "It is 146/2 or \\boxed{73}",
+    "The first row has \\boxed{70}, so both have \\boxed{73}.",
+    "\\boxed{73}. Or 2 rows of marbles, if you like.",
+]
+DOES_NOT = [
+    "73",
+    "We get 73 and then",
+    "#### 73. Add the rows\nWe get",
+    "Answer:",
+    "Answer: 73!",
+    "Answer: 73x",
+    "Answer: not 73",
+    "Answer: 73 (or 74)",
+    "Answer: 73. Or maybe 74.",
+    "Answer: 73, but it could be 74",
+    "Answer: 73, maybe 74",
+    "Answer: 73\nor 74",
+    "Answer:\n73\n74",
+    "Answer:\n- 73\n- 74",
+    "Answer: 71\nAnswer: 72\nAnswer: 73",
+    "Answer: 72\nor\nAnswer: 73",
+    "The answer is 72 or the answer is 73",
+    "Answer: 72 or \\boxed{73}",
+    "Answer: 73\nAnswer: I don't know",
+    "A: 73\nB: 74",
+    "<answer>73",
+    "<answer>72</answer><answer>73</answer>",
+    "<answer>73</answer> <answer>7",
+    "<think>\\boxed{73}",
+    "<think>a</think>\\boxed{73}<think>but",
+    "\\boxed{73}</think>",
+    "\\boxed{73} then \\boxed{7",
+    "\\boxed{73} then \\boxed",
+    "\\boxed{\\boxed{73}",
+    "\\boxed{72, \\boxed{73}}",
+    "\\boxed{72}\\boxed{73}",
+    "\\boxed{72}\n\\boxed{73}",
+    "$\\boxed{72}$, $\\boxed{73}$",
+    "\\boxed{72} \\text{ or } \\boxed{73}",
+    "x = \\boxed{72} and x = \\boxed{73}",
+    "Either \\boxed{72} or possibly \\boxed{73}",
+    "It could be \\boxed{72}. It could also be \\boxed{73}.",
+    "\\boxed{72} if n is even, or \\boxed{73} if n is odd",
+    "\\boxed{73} or 74",
+    "$\\boxed{73}$ (or perhaps $74$)",
+    "\\boxed{73}\nThat is too many.\n#### 72",
+    "\\boxed{73}\nFinal Answer: There are 72 ways.",
+    "It is not \\boxed{73}",
+]
+
+
+@pytest.mark.parametrize("response", SAYS_73)
+def test_the_final_answer_is_found(response):
+    assert is_right(response)
+    assert not is_right(response, "72")
+
+
+@pytest.mark.parametrize("response", DOES_NOT)
+def test_no_credit_without_one_final_answer(response):
+    assert not is_right(response)
+
+
+@pytest.mark.parametrize(
+    ("response", "truth", "right"),
+    [
+        ("\\boxed{4} and \\boxed{9}", "9, 4", True),
+        ("x = \\boxed{4} or x = \\boxed{9}", "4, 9", True),
+        ("The least is \\boxed{4}. The greatest is \\boxed{9}.", "4, 9", True),
+        ("I got \\boxed{4}. That is a mistake: \\boxed{9}.", "4, 9", False),
+        ("\\boxed{3}, \\boxed{4}, \\boxed{9}", "4, 9", False),
+        ("\\boxed{\\frac13} or 0.33", "1/3", True),
+        ("\\boxed{\\left\\{ 4, 9 \\right\\}}", "4, 9", True),
+        ("Answer: Friday", "Friday", True),
+        ("\\boxed{Friday}\nNo.\nAnswer: Monday", "Friday", False),
+        ("The answer is (B).", "B", True),
+        ("Answer: B. 19", "B", True),
+        ("The answer is B. This follows from 2 facts.", "B", True),
+        ("Answer: 7:15 p.m.", "7:15 pm", True),
+        ("Answer: x = 4, y = 9", "(4, 9)", True),
+        ("Answer: 2**5", "32", True),
+        ("Answer: 2 (x + sqrt(2))", "2x+2\\sqrt2", True),
+    ],
+)
+def test_other_kinds_of_answer(response, truth, right):
+    assert is_right(response, truth) is right
+
+
+FORMATS = {
+    "boxed": "\\boxed{73}",
+    "hashes": "#### 73",
+    "answer_line": "Answer: 73",
+    "answer_tag": "<answer>73</answer>",
+    "phrase": "The final answer is 73.",
+}
+
+
+@pytest.mark.parametrize("required", FORMATS)
+def test_a_required_format_is_the_only_one_read(required):
+    assert [name for name, response in FORMATS.items() if is_right(response, answer_format=required)] == [required]
+
+
+def test_a_required_format_may_hold_a_box():
+    assert is_right("<answer>We get \\boxed{73} in 2 steps.</answer>", answer_format="answer_tag")
