@@ -1,0 +1,73 @@
+# @package _global_
+# The CPU back end, with one of each worker, on the toy task. `python -m recipes.train` sets its environment.
+trainer:
+  device: cpu
+  nnodes: 1
+  n_gpus_per_node: 1
+
+data:
+  train_files: outputs/toy/train.parquet
+  val_files: outputs/toy/val.parquet
+  train_batch_size: 16
+  max_prompt_length: 8
+  max_response_length: 3
+  dataloader_num_workers: 0
+  seed: 0
+
+actor_rollout_ref:
+  model:
+    path: outputs/toy/model
+    external_lib: recipes.cpu_backend.verl_private
+    override_config:
+      attn_implementation: sdpa
+    use_remove_padding: false
+    enable_gradient_checkpointing: false
+  actor:
+    ppo_mini_batch_size: 8
+    use_dynamic_bsz: true
+    ppo_max_token_len_per_gpu: 1024
+    use_torch_compile: false
+    fsdp_config:
+      use_torch_compile: false
+    optim:
+      lr: 3e-3
+  ref:
+    fsdp_config:
+      use_torch_compile: false
+  rollout:
+    name: cpu
+    tensor_model_parallel_size: 1
+    agent:
+      num_workers: 1
+
+critic:
+  model:
+    override_config: ${actor_rollout_ref.model.override_config}
+    use_remove_padding: false
+    enable_gradient_checkpointing: false
+  ppo_max_token_len_per_gpu: ${actor_rollout_ref.actor.ppo_max_token_len_per_gpu}
+  fsdp:
+    use_torch_compile: false
+  optim:
+    lr: 1e-3
+
+reward:
+  num_workers: 1
+  reward_kwargs:
+    # Every other source keeps its built-in verifier.
+    verifiers:
+      toy/addition: math
+
+transfer_queue:
+  backend:
+    SimpleStorage:
+      num_data_storage_units: 1
+
+ray_kwargs:
+  ray_init:
+    address: local
+    include_dashboard: false
+    # Slots for verl's actors, not cores or devices.
+    num_cpus: 8
+    num_gpus: 1
+    object_store_memory: 2_000_000_000

@@ -1,0 +1,14 @@
+# @package _global_
+trainer:
+  experiment_name: dapo-cpu
+  total_training_steps: 24
+  test_freq: 8
+
+actor_rollout_ref:
+  rollout:
+    n: 8
+
+reward:
+  reward_kwargs:
+    overlong_buffer_cfg:
+      len: 1

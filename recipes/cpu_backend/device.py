@@ -1,0 +1,85 @@
+"""The CPU as a verl platform. Every process of a run imports this with verl, so it stays light."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from verl.plugin.platform import PlatformBase, PlatformRegistry
+
+_DEVICE_MODULE = SimpleNamespace(
+    is_available=lambda: True,
+    get_device_name=lambda: "CPU",
+    set_device=lambda index: None,
+    synchronize=lambda: None,
+    empty_cache=lambda: None,
+    memory_allocated=lambda: 0,
+    memory_reserved=lambda: 0,
+    max_memory_allocated=lambda: 0,
+    max_memory_reserved=lambda: 0,
+    mem_get_info=lambda: (0, 0),
+)
+
+
+class CpuPlatform(PlatformBase):  # type: ignore[misc]
+    device_name = "cpu"
+    vendor_name = "cpu"
+    device_module = _DEVICE_MODULE
+
+    def communication_backend_name(self) -> str:
+        # A training worker asks this just before it creates its process group. It would ask torch
+        # for "cpu:gloo,cpu:gloo", which is refused, unless a group exists. One in memory also opens no store port.
+        if "RANK" in os.environ and not torch.distributed.is_initialized():
+            if os.environ["WORLD_SIZE"] != "1":
+                raise ValueError("The CPU back end has one worker: set trainer.nnodes=1 trainer.n_gpus_per_node=1.")
+            torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+            # The critic's engine is built next, before anything in this process has read `external_lib`.
+            import_module("recipes.cpu_backend.verl_private")
+        return "gloo"
+
+    def ray_resource_name(self) -> str:
+        # verl's placement groups always ask for an accelerator, so the profile gives Ray one that is only a number.
+        return "GPU"
+
+    def visible_devices_envvar(self) -> str:
+        return "CUDA_VISIBLE_DEVICES"
+
+    def ray_noset_envvars(self) -> list[str]:
+        return []
+
+    def is_available(self) -> bool:
+        return True
+
+    def is_ipc_supported(self) -> bool:
+        return False
+
+    def current_device(self) -> str:
+        # verl passes this to `Tensor.to`, which reads a number as a GPU.
+        return "cpu"
+
+    def device_count(self) -> int:
+        return 1
+
+    def get_device_capability(self, device_index: int = 0) -> tuple[None, None]:
+        return None, None
+
+    def manual_seed(self, seed: int) -> None:
+        torch.manual_seed(seed)
+
+    manual_seed_all = manual_seed
+
+    @contextmanager
+    def nvtx_range(self, msg: str) -> Iterator[None]:
+        yield
+
+    def _nothing_to_do(self, *args: Any, **kwargs: Any) -> None:
+        return None
+
+    set_device = synchronize = empty_cache = set_allocator_settings = _nothing_to_do
+    profiler_start = profiler_stop = cudart = _nothing_to_do
+
+
+PlatformRegistry.register("cpu")(CpuPlatform)

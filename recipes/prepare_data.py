@@ -1,0 +1,117 @@
+"""Writes GSM8K or DAPO-Math as `train.parquet` and `val.parquet`, in verl's form."""
+
+import argparse
+import gzip
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+
+from reward_managers.errors import InputError
+
+Row = dict[str, Any]
+Problem = tuple[str, str]
+"""A prompt and its ground truth."""
+
+_GSM8K_INSTRUCTION = 'Work through the problem, then write the final number on a line of its own, after "####".'
+
+
+def verl_row(source: str, prompt: str, ground_truth: str, index: int) -> Row:
+    return {
+        "data_source": source,
+        "prompt": [{"role": "user", "content": prompt}],
+        "reward_model": {"style": "rule", "ground_truth": ground_truth},
+        "extra_info": {"index": index},
+    }
+
+
+def write_parquet(rows: Sequence[Row], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path)
+
+
+def gsm8k_problem(row: Mapping[str, Any]) -> Problem:
+    """From GSM8K's own `question` and `answer`, or from `prompt` and `ground_truth`."""
+    question, answer = (row["question"], row["answer"]) if "question" in row else (row["prompt"], row["ground_truth"])
+    return f"{question}\n{_GSM8K_INSTRUCTION}", str(answer).rpartition("####")[2].strip().replace(",", "")
+
+
+def dapo_problem(row: Mapping[str, Any]) -> Problem:
+    """DAPO's prompts already ask for an `Answer:` line."""
+    return row["prompt"][-1]["content"], str(row["reward_model"]["ground_truth"])
+
+
+_READERS = {"gsm8k": ("openai/gsm8k", gsm8k_problem), "dapo-math": ("math_dapo", dapo_problem)}
+_ON_THE_HUB = {
+    "gsm8k": {"train": ("openai/gsm8k", "main", "train"), "val": ("openai/gsm8k", "main", "test")},
+    "dapo-math": {
+        "train": ("BytedTsinghua-SIA/DAPO-Math-17k", None, "train"),
+        "val": ("BytedTsinghua-SIA/AIME-2024", None, "train"),
+    },
+}
+
+
+def _download(dataset: str, split: str) -> Iterable[Row]:
+    from datasets import load_dataset
+
+    repository, subset, hub_split = _ON_THE_HUB[dataset][split]
+    rows: Iterable[Row] = load_dataset(repository, subset, split=hub_split)
+    return rows
+
+
+def _read(path: Path) -> Iterable[Row]:
+    try:
+        if path.suffix == ".parquet":
+            for batch in pyarrow.parquet.ParquetFile(path).iter_batches():
+                yield from batch.to_pylist()
+        else:
+            with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as lines:
+                yield from (json.loads(line) for line in lines if line.strip())
+    except (OSError, EOFError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+
+
+def _distinct_problems(dataset: str, rows: Iterable[Row]) -> list[Problem]:
+    """The published DAPO files repeat each problem; the recipe repeats by epochs and `val_kwargs.n` instead."""
+    problems: dict[Problem, None] = {}
+    for number, row in enumerate(rows, 1):
+        try:
+            problems[_READERS[dataset][1](row)] = None
+        except (LookupError, TypeError) as error:
+            raise InputError(f"Row {number} does not have the form of {dataset}: {error!r}") from error
+    return list(problems)
+
+
+def prepare(dataset: str, out: Path, file: Path | None, val_rows: int) -> None:
+    if file is None:
+        splits = {split: _distinct_problems(dataset, _download(dataset, split)) for split in ("train", "val")}
+    else:
+        problems = _distinct_problems(dataset, _read(file))
+        if not 0 < val_rows < len(problems):
+            raise InputError(f"{file} has {len(problems)} distinct problems: cannot hold out --val-rows {val_rows}.")
+        splits = {"train": problems[:-val_rows], "val": problems[-val_rows:]}
+    source = _READERS[dataset][0]
+    for split, problems in splits.items():
+        path = out / f"{split}.parquet"
+        write_parquet([verl_row(source, *problem, index) for index, problem in enumerate(problems)], path)
+        print(f"{path}: {len(problems)} problems")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m recipes.prepare_data", description=__doc__)
+    parser.add_argument("dataset", choices=list(_READERS))
+    parser.add_argument("--out", type=Path, help="default: outputs/data/DATASET, where the recipes look")
+    parser.add_argument("--file", type=Path, help="a local .jsonl, .jsonl.gz or .parquet, in place of a download")
+    parser.add_argument("--val-rows", type=int, default=8, help="with --file: hold out this many last problems")
+    args = parser.parse_args(argv)
+    try:
+        prepare(args.dataset, args.out or Path("outputs/data", args.dataset), args.file, args.val_rows)
+    except InputError as error:
+        parser.exit(2, f"{error}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""Runs a recipe on verl's own `main_ppo`, for example: python -m recipes.train grpo profile=cpu reward_manager=dapo"""
+
+import argparse
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO
+
+import hydra
+from hydra.errors import HydraException
+from omegaconf import DictConfig
+
+from recipes import toy_task
+from recipes.local_run import local_run
+from reward_managers.errors import ConfigError, MissingExtraError, RewardManagersError
+from reward_managers.ledger.client import Recorder
+from reward_managers.scoring.build import options_from_verl
+from reward_managers.scoring.scorer import DEFAULT_RUN
+
+RECIPES = ("grpo", "ppo", "dapo")
+CONFIG_DIR = Path(__file__).resolve().parent / "config"
+INTERRUPTED = 130
+_TOY_DIR = Path("outputs/toy")
+
+
+def compose(recipe: str, overrides: Sequence[str]) -> DictConfig:
+    """The configuration that `main_ppo` will see. Importing verl takes seconds, so this only reads its files."""
+    verl = find_spec("verl")
+    if verl is None or verl.origin is None:
+        raise MissingExtraError("verl is not installed. In your clone of reward-managers, run: pip install '.[verl]'")
+    search_path = f"hydra.searchpath=['file://{Path(verl.origin).parent}/trainer/config']"
+    with hydra.initialize_config_dir(str(CONFIG_DIR), version_base=None):
+        try:
+            return hydra.compose(recipe, [search_path, *overrides])
+        except HydraException as error:
+            raise ConfigError(str(error).partition("\nConfig search path")[0].strip()) from error
+
+
+def main_ppo_command(config_name: str, overrides: Sequence[str]) -> list[str]:
+    flags = ["--config-dir", str(CONFIG_DIR), "--config-name", config_name]
+    return [sys.executable, "-m", "verl.trainer.main_ppo", *flags, *overrides]
+
+
+def start_on_cpu(
+    config_name: str, overrides: Sequence[str], log: IO[bytes] | None = None, env: Mapping[str, str] = {}
+) -> AbstractContextManager[subprocess.Popen[bytes]]:
+    """Start `main_ppo` with the CPU back end and a Ray of its own."""
+    cpu_env = {
+        "VERL_PLATFORM": "cpu",
+        "VERL_USE_EXTERNAL_MODULES": "recipes.cpu_backend.device",
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(CONFIG_DIR.parents[1]), os.environ.get("PYTHONPATH")])),
+        "PYTHONUNBUFFERED": "1",
+        # TransferQueue warns at every write where its default exceeds the cores.
+        "TQ_NUM_THREADS": "1",
+    }
+    # Only Ray's own processes need the scratch home. Its workers read the user's models, data and logins.
+    real_home = f"++ray_kwargs.ray_init.runtime_env.env_vars.HOME='{Path.home()}'"
+    return local_run(main_ppo_command(config_name, [*overrides, real_home]), {**cpu_env, **env}, log)
+
+
+def prepare(recipe: str, overrides: Sequence[str]) -> DictConfig:
+    """Refuse what is known to fail before Ray or a model starts, and write the toy task if the run needs it."""
+    config = compose(recipe, overrides)
+    options = options_from_verl(config, {})
+    if options.ledger:
+        Recorder(options.ledger, options.run or DEFAULT_RUN, nodes=config.trainer.nnodes).close()
+    inputs = (config.actor_rollout_ref.model.path, config.data.train_files, config.data.val_files)
+    if any(str(path).startswith(f"{_TOY_DIR}/") for path in inputs) and not (_TOY_DIR / "val.parquet").exists():
+        toy_task.write(_TOY_DIR)
+    return config
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m recipes.train", description=__doc__)
+    parser.add_argument("recipe", choices=RECIPES)
+    parser.add_argument("overrides", nargs="*", help="Hydra overrides, with verl's keys")
+    args = parser.parse_args(argv)
+    try:
+        config = prepare(args.recipe, args.overrides)
+        if config.trainer.device != "cpu":
+            os.execv(sys.executable, main_ppo_command(args.recipe, args.overrides))
+        with start_on_cpu(args.recipe, args.overrides) as run:
+            return run.wait()
+    except RewardManagersError as error:
+        parser.exit(2, f"{error}\n")
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+if __name__ == "__main__":
+    sys.exit(main())
