@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from multiprocessing.util import Finalize
-from pathlib import Path
 from typing import Any
 
 from reward_managers.errors import ConfigError, InputError, LedgerError
 from reward_managers.ledger.encoding import announcement, result
 from reward_managers.ledger.outbox import Entry, Outbox
-from reward_managers.ledger.reading import Ledger, is_url, open_ledger
+from reward_managers.ledger.reading import Ledger, is_url, locate, open_ledger
 from reward_managers.ledger.record import check_run_name
 from reward_managers.ledger.remote import RefusedError, Remote
 from reward_managers.ledger.spool import Spool
@@ -35,7 +34,7 @@ class Recorder:
                 f"ledger={ledger} is a file, which only one machine can write, and this run has {nodes} nodes. "
                 f"Start `reward-managers daemon --db {ledger} --host 0.0.0.0` and give its URL: ledger=http://HOST:8765"
             )
-        self.ledger = ledger.rstrip("/") if is_url(ledger) else str(Path(ledger).expanduser().resolve())
+        self.ledger = locate(ledger)
         self.run = run
         self._result = partial(result, text_chars=text_chars)
         self._starting = threading.Lock()

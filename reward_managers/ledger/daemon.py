@@ -1,6 +1,7 @@
 """Serves a ledger over HTTP."""
 
 import logging
+import signal
 import socket
 from collections.abc import Callable
 from contextlib import closing
@@ -90,8 +91,12 @@ def serve(path: str | Path, host: str, port: int, on_listening: Callable[[str], 
     with listener, closing(Store(path)) as store:
         app = create_app(store, token=token, loopback_host=host.lower() if loopback else None)
         config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=5)
+        server = uvicorn.Server(config)
+        # uvicorn raises the signal again once it has stopped, which would end the process before the store closes.
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, server.handle_exit)
         on_listening(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
-        uvicorn.Server(config).run([listener])
+        server.run([listener])
 
 
 async def _read_body(request: Request) -> bytes:

@@ -21,6 +21,7 @@ _BATCH_CHARS = 1_000_000
 _MAX_HELD_BYTES = 256 * 2**20
 # Short, because Ray ends an actor without running its exit handlers.
 _GATHER_SECONDS = 0.01
+_GATHER_TO_SPOOL_SECONDS = 0.1
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 2.0
 _IDLE_SECONDS = 5.0
@@ -99,14 +100,14 @@ class Outbox:
                 if self._deliver_spooled(all_of_them=last or bool(flushes)) and not self._held:
                     for done in flushes:
                         done.set()
-            except OSError as error:
-                self._pause()
-                self._report("spool", logging.ERROR, f"Cannot read the spool {self._spool.folder}: {error}")
+            except Exception as error:  # such as a spool that cannot be read: new records must still go out
+                self._spooled.clear()
+                self._report("spool", logging.ERROR, f"Cannot deliver from {self._spool.folder}: {error!r}")
             if last:
                 break
             pending = self._held or self._spooled
-            if self._wake.wait(max(0.0, self._retry_at - time.monotonic()) if pending else _IDLE_SECONDS):
-                time.sleep(_GATHER_SECONDS)
+            if self._wake.wait(max(_GATHER_SECONDS, self._retry_at - time.monotonic()) if pending else _IDLE_SECONDS):
+                time.sleep(_GATHER_TO_SPOOL_SECONDS if self._down and not self.stopping else _GATHER_SECONDS)
         self._ledger.close()
         if self._n_lost:
             logger.error("The ledger of run %r is incomplete: recording failed %d times.", self._run, self._n_lost)
@@ -146,9 +147,13 @@ class Outbox:
         if not self._spooled:
             self._spooled.extend(self._spool.waiting())
         while self._spooled:
-            if (batch := self._spool.load(self._spooled[0])) and not self._send(batch):
+            if time.monotonic() < self._retry_at:
                 return False
-            self._spooled.popleft().unlink(missing_ok=True)
+            batch, n_files = self._spool.load(self._spooled)
+            if batch and not self._send(batch):
+                return False
+            for _ in range(n_files):
+                self._spooled.popleft().unlink(missing_ok=True)
             if self._entries and not all_of_them:
                 break
         return not self._spooled

@@ -1,11 +1,13 @@
 """Opens a ledger by path or URL, and streams a run out of it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from reward_managers.config import suggestion
-from reward_managers.errors import InputError
+from reward_managers.errors import ConfigError, InputError
 from reward_managers.ledger.listing import RolloutQuery
 from reward_managers.ledger.remote import Remote
 from reward_managers.ledger.store import Store
@@ -17,8 +19,15 @@ def is_url(ledger: str) -> bool:
     return "://" in ledger
 
 
+def locate(ledger: str) -> str:
+    """One spelling for each ledger, which a change of working folder does not affect."""
+    if re.fullmatch(r"[\w.-]+:\d+/?", ledger):
+        raise ConfigError(f"ledger {ledger!r} looks like a daemon's address. Write it as http://{ledger}")
+    return re.sub(r"(?<![:/])/+$", "", ledger) if is_url(ledger) else str(Path(ledger).expanduser().resolve())
+
+
 def open_ledger(ledger: str, *, create: bool = False, timeout: float = 300.0) -> Ledger:
-    return Remote(ledger, timeout) if is_url(ledger) else Store(ledger, create=create)
+    return Remote(ledger, timeout) if is_url(ledger) else Store(locate(ledger), create=create)
 
 
 def describe_absent_run(run: str, names: list[str]) -> str:

@@ -1,13 +1,16 @@
 """Batches that wait on the local disk while their ledger cannot take them."""
 
 import hashlib
+import json
 import os
 import time
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 SPOOL_VARIABLE = "REWARD_MANAGERS_SPOOL"
+_JOINED_BYTES = 500_000
 
 
 class Batch(NamedTuple):
@@ -41,10 +44,32 @@ class Spool:
         return sorted(self.folder.glob("*.batch"))
 
     @staticmethod
-    def load(file: Path) -> Batch | None:
-        """None where another recorder has just delivered it."""
-        try:
-            run, _, body = file.read_bytes().partition(b"\n")
-        except FileNotFoundError:
-            return None
-        return Batch(run.decode(errors="replace"), body)
+    def load(files: Iterable[Path]) -> tuple[Batch | None, int]:
+        """The first few files as one batch, and their number. An outage leaves thousands of small ones."""
+        joined: Batch | None = None
+        n_files = 0
+        for file in files:
+            try:
+                run, _, body = file.read_bytes().partition(b"\n")
+            except FileNotFoundError:  # another recorder has delivered it
+                n_files += 1
+                continue
+            batch = Batch(run.decode(errors="replace"), body)
+            if not _is_whole(body):
+                return (joined, n_files) if joined else (batch, n_files + 1)
+            if joined is None:
+                joined = batch
+            elif batch.run == joined.run and len(joined.body) + len(body) <= _JOINED_BYTES:
+                joined = Batch(batch.run, joined.body[:-1] + b"," + body[1:])
+            else:
+                break
+            n_files += 1
+        return joined, n_files
+
+
+def _is_whole(body: bytes) -> bool:
+    """A damaged file is sent alone, so that its refusal costs no other."""
+    try:
+        return bool(json.loads(body)) and body.startswith(b"[") and body.endswith(b"]")
+    except ValueError:
+        return False
