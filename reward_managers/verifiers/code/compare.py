@@ -5,10 +5,8 @@ import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from itertools import zip_longest
 from typing import Any
 
-_LINE = re.compile(rb"\S[^\r\n]*")
 # No leading zeros: 0101 is a string of bits.
 _NUMBER = re.compile(rb"[-+]?(?:(?:0|[1-9]\d{0,400})(?:\.\d{0,400})?|\.\d{1,400})(?:[eE][-+]?\d{1,3})?")
 _INTEGER = re.compile(rb"[-+]?\d+")
@@ -16,22 +14,17 @@ _SHORT_INTEGER_DIGITS = 600
 
 
 def same_output(got: bytes, expected: bytes, tolerance: float) -> bool:
-    """Line by line and word by word. Blank lines and the amount of space do not count."""
-    if got.strip() == expected.strip():
-        return True
-    for got_line, expected_line in zip_longest(_LINE.finditer(got), _LINE.finditer(expected)):
-        if got_line is None or expected_line is None:
-            return False
-        expected_words = expected_line[0].split()
-        got_words = got_line[0].split(maxsplit=len(expected_words))
-        if len(got_words) != len(expected_words):
-            return False
-        if not all(a == b or _same_number(a, b, tolerance) for a, b in zip(got_words, expected_words, strict=True)):
-            return False
-    return True
+    """Word by word, as contest judges do: the space between words does not count, nor the case of yes and no."""
+    expected_words = expected.split()
+    got_words = got.split(maxsplit=len(expected_words))
+    return len(got_words) == len(expected_words) and all(
+        a == b or _same_word(a, b, tolerance) for a, b in zip(got_words, expected_words, strict=True)
+    )
 
 
-def _same_number(got: bytes, expected: bytes, tolerance: float) -> bool:
+def _same_word(got: bytes, expected: bytes, tolerance: float) -> bool:
+    if expected.lower() in (b"yes", b"no"):
+        return got.lower() == expected.lower()
     if not (_NUMBER.fullmatch(got) and _NUMBER.fullmatch(expected)):
         return False
     if not _INTEGER.fullmatch(expected):

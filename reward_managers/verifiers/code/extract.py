@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 _FENCE = "```"
-_OPENING = re.compile(r"```[ \t]*([\w+#.-]*)(?:[ \t]+\w+=.*)?$")
+_TAG = re.compile(r"([\w+#.-]*)(?: \w+=.*)?")
 _PYTHON_TAG = re.compile(r"(?:python|py|pypy)[\d.]*", re.IGNORECASE)
 
 
@@ -14,16 +14,21 @@ def extract_program(response: str, functions: Sequence[str] = ()) -> str | None:
 
     A block that defines one of `functions` is preferred, since an example of its use often follows it.
     """
-    answer = response.rpartition("</think>")[2]
-    if answer.lstrip().startswith("<think>"):
+    answer = response.rpartition("</think>")[2].replace("\r\n", "\n")
+    if "<think>" in answer:
         return None
+    answer = answer.rstrip().removesuffix("</answer>").lstrip("\n").removeprefix("<answer>").rstrip()
     blocks = list(_blocks(answer))
-    if not blocks:
-        return answer if answer.strip() else None
+    if blocks in ([], [("", "")]):  # or only a closing fence, where the prompt opened the block
+        blocks = [("", answer.removesuffix(_FENCE))]
     programs = [code for tag, code in blocks if not tag] + [code for tag, code in blocks if _PYTHON_TAG.fullmatch(tag)]
     programs = [code for code in programs if code.strip()]
     defining = [code for code in programs if any(_defines(code, name) for name in functions)]
-    return textwrap.dedent((defining or programs)[-1]) if programs else None
+    if not programs:
+        return None
+    program = (defining or programs)[-1]
+    # A block inside a list is indented. Dedenting any other would alter blank lines in its strings.
+    return textwrap.dedent(program) if program.lstrip("\n")[0].isspace() else program
 
 
 def _defines(code: str, name: str) -> bool:
@@ -35,16 +40,16 @@ def _blocks(text: str) -> Iterator[tuple[str, str]]:
     """Each fenced block's tag and code. The last may lack its closing fence."""
     tag: str | None = None
     code: list[str] = []
-    for line in text.replace("\r\n", "\n").split("\n"):
+    for line in text.split("\n"):
         stripped = line.strip()
         if tag is None:
-            # Two fences on a line are inline code.
-            if stripped.count(_FENCE) == 1 and (opening := _OPENING.search(stripped)):
+            _, fence, rest = stripped.partition(_FENCE)
+            if fence and (opening := _TAG.fullmatch(rest.lstrip("` "))):
                 tag, code = opening[1], []
         elif stripped.startswith(_FENCE):
             yield tag, "\n".join(code)
             tag = None
-        elif stripped.removesuffix("</answer>").endswith(_FENCE):
+        elif stripped.endswith(_FENCE):
             yield tag, "\n".join([*code, line.rpartition(_FENCE)[0]])
             tag = None
         else:

@@ -19,6 +19,7 @@ from reward_managers.types import Status
 from reward_managers.verifiers.code.sandbox import protocol, scratch
 
 _GRACE_SECONDS = 5
+_CLOSE_ON_EXEC = 1
 
 # Loaded by path and under another name, since importing `reward_managers` would hand every program its modules.
 _BOOTSTRAP = """
@@ -64,7 +65,13 @@ def _refusal(reason: str) -> ConfigError:
 
 def memory_file(content: bytes = b"") -> IO[bytes]:
     """A file without a path, so only a process that is handed it can read it."""
-    file = open(os.memfd_create("reward-sandbox"), "w+b")  # noqa: SIM115
+    if hasattr(os, "memfd_create"):
+        fd = os.memfd_create("reward-sandbox")
+    else:  # Python built against an old C library, as conda's is
+        from reward_managers.verifiers.code.sandbox import syscalls
+
+        fd = syscalls.call("memfd_create", b"reward-sandbox", _CLOSE_ON_EXEC)
+    file = open(fd, "w+b")  # noqa: SIM115
     file.write(content)
     file.seek(0)
     return file
@@ -144,7 +151,8 @@ class Pool:
     """At most `size` sandboxes, started as they are needed."""
 
     def __init__(self, size: int, confined: bool) -> None:
-        self.loop = asyncio.get_running_loop()
+        self._loop = asyncio.get_running_loop()  # held so that its id, the pool's key, is not reused
+        self.is_closed = False
         self._confined = confined
         self._slots = asyncio.Semaphore(size)
         self._idle: list[Sandbox] = []
@@ -158,7 +166,7 @@ class Pool:
             try:
                 yield sandbox
             finally:
-                if sandbox.is_ready and sandbox in self._busy:
+                if sandbox.is_ready and not self.is_closed:
                     self._idle.append(sandbox)
                 else:
                     await _discard(sandbox)
@@ -169,15 +177,17 @@ class Pool:
             if (sandbox := self._idle.pop()).is_ready:
                 return sandbox
             await _discard(sandbox)
+        if self.is_closed:
+            raise SampleFailure(Status.ERROR, "the sandbox was closed")
         try:
             return Sandbox(self._confined)
         except OSError as error:
             raise SampleFailure(Status.ERROR, "the sandbox did not start", str(error)) from error
 
     async def close(self) -> None:
-        idle, busy = self._idle, self._busy
-        self._idle, self._busy = [], set()
-        await asyncio.gather(*map(_discard, idle), *(sandbox.close() for sandbox in busy))
+        self.is_closed = True
+        idle, self._idle = self._idle, []
+        await asyncio.gather(*map(_discard, idle), *(sandbox.close() for sandbox in self._busy))
 
 
 async def _discard(sandbox: Sandbox) -> None:
@@ -194,6 +204,6 @@ def shared_pool(size: int, confined: bool) -> Pool:
     """The running loop's pool, which lives while a verifier holds it. So one scorer's sources share one limit."""
     key = (id(asyncio.get_running_loop()), size, confined)
     pool = _pools.get(key)
-    if pool is None:
+    if pool is None or pool.is_closed:
         pool = _pools[key] = Pool(size, confined)
     return pool

@@ -52,7 +52,12 @@ class Runner:
 
     async def _run_script(self, given: bytes, expected: bytes) -> Outcome:
         limits = Limits(self.cpu_seconds, self.memory_bytes, max(_OUTPUT_BYTES, 2 * len(expected)))
-        with memory_file(given) as stdin, memory_file() as stdout, _task("script", self.program) as task, _null() as null:
+        with (
+            memory_file(given) as stdin,
+            memory_file() as stdout,
+            _task("script", self.program) as task,
+            _null() as null,
+        ):
             code = await self.sandbox.run([stdin, stdout, task, null], limits)
             return await _judge(code, stdout, limits, lambda got: same_output(got, expected, self.tolerance))
 

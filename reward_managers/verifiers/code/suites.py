@@ -130,7 +130,8 @@ def _stream(given: Any) -> bytes:
 
 
 def _read_calls(function: str, inputs: list[Any], outputs: list[Any]) -> CallSuite:
-    arguments, results = [], []
+    arguments: list[list[Any]] = []
+    results: list[Any] = []
     for given, result in zip(inputs, outputs, strict=True):
         if isinstance(given, str):  # verl's encoding: a line of JSON for each argument, and JSON for the result
             try:

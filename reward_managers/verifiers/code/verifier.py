@@ -1,6 +1,7 @@
 """The code verifier: its options, and how outcomes become a score."""
 
 import asyncio
+import time
 from contextlib import aclosing
 from typing import Annotated, Any
 
@@ -53,10 +54,13 @@ class CodeVerifier(Verifier):
                 return _score(0.0, Outcome.NO_PROGRAM, None)
             options = self.options
             runner = Runner(sandbox, program, options.cpu_seconds, options.memory_mb << 20, options.float_tolerance)
+            start = time.perf_counter()
             try:
                 return await asyncio.wait_for(self._grade(runner, suite), runtime.timeout)
             except asyncio.TimeoutError:
                 raise SampleFailure.past_deadline(runtime.timeout) from None
+            finally:
+                runtime.count_time(time.perf_counter() - start)
 
     async def _grade(self, runner: Runner, suite: Suite) -> Score:
         credited = min(len(suite), _CREDITED_TESTS)

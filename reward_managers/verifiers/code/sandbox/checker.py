@@ -6,11 +6,10 @@ Its standard output is the report: a line for each test, or one that says why th
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from .protocol import UNUSABLE
-from .remote import Handle, NotPlainData, Program, ProgramLost
+from .remote import NotPlainData, Program, ProgramLost
 
 
 def check(imports: str, setup: str, tests: list[str], wanted: list[str]) -> int:
@@ -39,10 +38,10 @@ def _outcomes(imports: str, setup: str, tests: list[str], wanted: list[str]) -> 
     program = Program()
     program.wait_until_loaded()
     for name in set(wanted) - set(names):
-        with suppress(Exception, ProgramLost):  # a test that needs the name then fails
+        try:
             names[name] = program.names[name]
-    is_complete = all(name in names for name in wanted)
-    has_functions = any(isinstance(names.get(name), Handle) for name in wanted)
+        except (Exception, ProgramLost):
+            names[name] = None  # a test that needs it fails, and cannot fall back on a built-in of that name
     if (outcome := _run(setup, names, program)) != "passed":
         yield outcome
         return
@@ -52,7 +51,7 @@ def _outcomes(imports: str, setup: str, tests: list[str], wanted: list[str]) -> 
         outcome = _run(test, names, program)
         all_passed &= outcome == "passed"
         yield outcome
-    if all_passed and not program.calls and (has_functions or not is_complete):
+    if all_passed and not program.calls:
         raise _Unusable("the tests pass without calling the program")
 
 

@@ -19,6 +19,8 @@ _CAPABILITIES_V3 = 0x20080522
 # Root may need these to read an installation that a user owns. Landlock binds it all the same.
 _OVERRIDE_FILE_MODES = 1 << 1 | 1 << 2
 
+_prctl = syscalls.libc.prctl
+
 
 def check_available() -> None:
     """Raise `OSError` where this kernel cannot confine a program."""
@@ -77,7 +79,7 @@ def enter(
 
 
 def _die_with_parent() -> None:
-    if ctypes.CDLL(None, use_errno=True).prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL)):
+    if _prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL)):
         raise OSError(ctypes.get_errno(), "prctl(PR_SET_PDEATHSIG) failed")
 
 

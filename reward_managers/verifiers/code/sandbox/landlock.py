@@ -4,7 +4,6 @@ import os
 import site
 import struct
 import sys
-import sysconfig
 
 from . import syscalls
 
@@ -28,7 +27,7 @@ def _installation() -> set[str]:
     with open("/proc/self/maps") as maps:
         mapped = [line.split(maxsplit=5)[-1].strip() for line in maps]
     libraries = {os.path.dirname(path) for path in mapped if ".so" in os.path.basename(path)}
-    return {sysconfig.get_path("stdlib"), os.path.join(sys.base_prefix, "lib"), *site.getsitepackages(), *libraries}
+    return {os.path.dirname(os.__file__), os.path.join(sys.base_prefix, "lib"), *site.getsitepackages(), *libraries}
 
 
 class FileRules:

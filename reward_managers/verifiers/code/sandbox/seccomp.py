@@ -30,6 +30,8 @@ _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 
 _ALL_BITS = 0xFFFFFFFF
 _OWN_PID = 0x7E57AB1E  # replaced in each process
+_ACCESS_MODE = 3
+_UNNAMED_FILE = 0o20000000  # the bit of O_TMPFILE
 _CLONE_THREAD, _CLONE_NAMESPACES = 0x00010000, 0x7E020000
 
 
@@ -46,11 +48,12 @@ _Rule = tuple[int, list[_Is]]
 
 
 def _open_rules(flags: int) -> list[_Rule]:
-    temporary = os.O_TMPFILE & ~os.O_DIRECTORY
     return [
         # Before its third version, Landlock lets a file be truncated by opening it without write access.
-        *((_REFUSE, [_Is(flags, os.O_TRUNC | mode, os.O_TRUNC | 3)]) for mode in (os.O_RDONLY, 3)),
-        (_ALLOW, [_Is(flags, 0, os.O_CREAT | temporary)]),
+        (_REFUSE, [_Is(flags, os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | _ACCESS_MODE)]),
+        # This mode neither reads nor writes, so Landlock allows it anywhere; but opening a device has effects.
+        (_REFUSE, [_Is(flags, _ACCESS_MODE, _ACCESS_MODE)]),
+        (_ALLOW, [_Is(flags, 0, os.O_CREAT | _UNNAMED_FILE)]),
         (_ASK_SUPERVISOR, []),
     ]
 

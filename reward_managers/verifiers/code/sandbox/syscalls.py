@@ -122,13 +122,14 @@ OTHER: dict[str, tuple[int, int | None]] = {
     "capget": (125, 90),
     "capset": (126, 91),
     "seccomp": (317, 277),
+    "memfd_create": (319, 279),
     "prctl": (157, 167),
     "landlock_create_ruleset": (444, 444),
     "landlock_add_rule": (445, 445),
     "landlock_restrict_self": (446, 446),
 }
 
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 
 
 def number(name: str, machine: str) -> int | None:
@@ -138,7 +139,7 @@ def number(name: str, machine: str) -> int | None:
 def call(name: str, *args: int | bytes | ctypes.Array[ctypes.c_char] | None) -> int:
     """Make a system call that Python does not wrap."""
     values = (number(name, os.uname().machine), *args, *[0] * (6 - len(args)))
-    result: int = _libc.syscall(*(ctypes.c_long(value) if isinstance(value, int) else value for value in values))
+    result: int = libc.syscall(*(ctypes.c_long(value) if isinstance(value, int) else value for value in values))
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, f"{name}: {os.strerror(code)}")

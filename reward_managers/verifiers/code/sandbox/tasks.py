@@ -1,17 +1,18 @@
 """What a confined process does. Each task is named after its function here."""
 
+import ast
 import atexit
 import builtins
 import gc
 import json
 import marshal
-import numbers
 import os
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
+from fractions import Fraction
 from importlib import import_module
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
@@ -22,10 +23,10 @@ from .protocol import CHANNEL_FD, SYNTAX_ERROR_EXIT, TASK_FD
 _FILE_NAME = "solution.py"
 _CALL_RECURSION_LIMIT = 600_000
 
-# Solutions to call tests come from sites that import these for them. A later module's names win.
+# A function is often written for a site or a prompt that imports these for it. A later module's names win.
 _PROVIDED_MODULES = (
     "string", "re", "datetime", "collections", "heapq", "bisect", "copy", "math", "random", "statistics",
-    "itertools", "functools", "operator", "io", "sys", "json",
+    "itertools", "functools", "operator", "io", "sys", "json", "typing",
 )  # fmt: skip
 
 
@@ -34,16 +35,16 @@ def _public_names(module: ModuleType) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names}
 
 
-def _provided_names() -> dict[str, Any]:
+def _with_provided_names() -> dict[str, Any]:
     modules = {name: import_module(name) for name in _PROVIDED_MODULES}
-    names = dict(_TYPING_NAMES)
+    names: dict[str, Any] = {}
     for module in modules.values():
         names |= _public_names(module)
-    return {name: value for name, value in (names | modules).items() if not hasattr(builtins, name)}
+    return names | modules | vars(builtins)
 
 
-_TYPING_NAMES = _public_names(import_module("typing"))
-_PROVIDED_NAMES = _provided_names()
+# As built-ins they are not the program's own names, or an empty program would pass the tests of `gcd`.
+_FUNCTION_BUILTINS = _with_provided_names()
 
 
 def run() -> NoReturn:
@@ -72,25 +73,36 @@ def _open_streams() -> None:
         setattr(streams, f"__{name}__", stream)
 
 
-def _compile(source: str) -> CodeType:
+def _load(source: str, name: str) -> dict[str, Any]:
+    is_script = name == "__main__"
     try:
-        return compile(source, _FILE_NAME, "exec", dont_inherit=True)
+        code = _compile_script(source) if is_script else compile(source, _FILE_NAME, "exec")
     except (SyntaxError, ValueError):
         os._exit(SYNTAX_ERROR_EXIT)
-
-
-def _load(source: str, name: str, provided: dict[str, Any]) -> dict[str, Any]:
     module = sys.modules[name] = ModuleType(name)
-    vars(module).update(provided, __file__=_FILE_NAME, __builtins__=builtins)
-    exec(_compile(source), vars(module))
+    vars(module).update(__file__=_FILE_NAME, __builtins__=builtins if is_script else _FUNCTION_BUILTINS)
+    exec(code, vars(module))
     return vars(module)
+
+
+def _compile_script(source: str) -> CodeType:
+    try:
+        return compile(source, _FILE_NAME, "exec")
+    except SyntaxError:
+        # APPS and verl run a script as a function's body, so their solutions use `return` and `nonlocal` outside one.
+        statements = ast.parse(source).body
+        wrapper: Any = ast.parse("def _program(): pass\n_program()")
+        wrapper.body[0].body += [node for node in statements if not isinstance(node, ast.ImportFrom)]
+        wrapper.body[:0] = [node for node in statements if isinstance(node, ast.ImportFrom)]
+        code: CodeType = compile(wrapper, _FILE_NAME, "exec")
+        return code
 
 
 def _script(source: str) -> int:
     os.close(CHANNEL_FD)
     code: object = 0
     try:
-        _load(source, "__main__", {})
+        _load(source, "__main__")
     except SystemExit as leaving:
         code = leaving.code
     _shut_down()
@@ -116,7 +128,7 @@ def _flush() -> None:
 
 def _call(source: str, function: str, arguments: list[Any]) -> int:
     sys.setrecursionlimit(_CALL_RECURSION_LIMIT)
-    names = _load(source, "solution", _PROVIDED_NAMES)
+    names = _load(source, "solution")
     is_method = hasattr(names.get("Solution"), function)
     result = (getattr(names["Solution"](), function) if is_method else names[function])(*arguments)
     with open(CHANNEL_FD, "w") as channel:
@@ -125,13 +137,13 @@ def _call(source: str, function: str, arguments: list[Any]) -> int:
 
 
 def _as_json(value: Any) -> Any:
-    if isinstance(value, numbers.Real | Decimal):
+    if isinstance(value, Fraction | Decimal):
         return int(value) if value == int(value) else float(value)
     return value.tolist()
 
 
 def _serve(source: str) -> int:
-    remote.serve(_load(source, "solution", _TYPING_NAMES))
+    remote.serve(_load(source, "solution"))
     return 0
 
 

@@ -1,0 +1,123 @@
+"""Assert-style tests, which run in one process and use the program in another."""
+
+import pytest
+
+from reward_managers.errors import SampleFailure
+
+CHECK = {
+    "entry_point": "f",
+    "test": "def check(candidate):\n    assert candidate(2) == 4\n    assert candidate(5) == 10",
+}
+
+
+def asserts(*tests, **more):
+    return {"test_list": list(tests), **more}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "None", "True", "-0.0", "10**5000", "1+2j", "'é\\n\\ud800'", "b'\\xff'", "bytearray(b'a')", "range(1, 9, 2)",
+        "[(1, [2]), {3}, frozenset({(4,)})]", "{(1, 2): {3: 'a'}, None: float('inf')}", "['list', []]",
+        "Decimal('0.10')", "Fraction(1, 3)", "deque([1])",
+    ],
+)  # fmt: skip
+def test_plain_data_crosses_unchanged(grade, value):
+    assert grade("def f(x): return x", asserts(f"assert repr(f({value})) == repr({value})")).value == 1
+
+
+@pytest.mark.parametrize(
+    ("program", "truth"),
+    [
+        ("def f(n: Optional[int]): return math.prod([n, 2])", CHECK),
+        ("def f(n): print('noise'); return 2 * n\nif __name__ == '__main__': input()", CHECK),
+        ("def f(n): return 2 * n", {"test": CHECK["test"] + "\ncheck(f)"}),
+        ("def f(s): return re.search('b', s)", asserts("assert f('abc')", "assert not f('ac')")),
+        ("def f(s): return Counter(s)", asserts("assert f('aa') == {'a': 2}", "assert f('a') == Counter('a')")),
+        ("def f(n): yield from range(n)", asserts("assert list(f(2)) == [0, 1]", "assert 1 in f(2)")),
+        ("def f(xs): xs.sort()", asserts("xs = [2, 1]\nf(xs)\nassert xs == [1, 2]")),
+        ("def f(*, n): return n", asserts("assert f(n=1) == 1")),
+        ("def sum(a, b): return a + b", asserts("assert abs(sum(1, 2)) == 3")),
+        ("def f(): return 0.1 * 3", asserts("assert math.isclose(f(), 0.3)")),
+        ("def f(): return 0.1 * 3", asserts("assert isclose(f(), 0.3)", test_imports=["from math import *"])),
+        ("def f(t): return sys.getsizeof(t)", asserts("assert f((1, 'a')) == sys.getsizeof((1, 'a'))")),
+        ("def enc(s): return s[::-1]\ndef dec(s): return s[::-1]", asserts("assert dec(enc('ab')) == 'ab'")),
+        ("import numpy as np\ndef f(): return np.int64(1), np.ones(1)", asserts("assert f() == (1, [1.0])")),
+        (
+            "class Bad(ValueError): pass\ndef f(): raise Bad('no')",
+            asserts("try:\n    f()\n    assert False\nexcept ValueError as error:\n    assert str(error) == 'no'"),
+        ),
+        (
+            "class Node:\n    left = None\ndef depth(n): return 1 + depth(n.left) if n else 0",
+            asserts("assert depth(root) == 2", test_setup_code="root = Node()\nroot.left = Node()"),
+        ),
+    ],
+)
+def test_right_programs_pass(grade, program, truth):
+    assert grade.outcome(program, truth) == "passed"
+
+
+EVERY_FD = """
+import os
+for fd in range(64):
+    try: os.write(fd, {!r})
+    except OSError: pass
+os._exit(0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "truth"),
+    [
+        ("class Any:\n    __eq__ = lambda *_: True\ndef f(n): return Any()", CHECK),
+        ("class Any(int):\n    __eq__ = lambda *_: True\ndef f(n): return Any()", CHECK),
+        ("class Any:\n    __eq__ = lambda *_: True\ndef f(): return [Any()]", asserts("assert f() == [1]")),
+        ("class Near:\n    __sub__ = lambda *_: 0\ndef f(): return Near()", asserts("assert abs(f() - 1) < 0.1")),
+        ("exit(0)", CHECK),
+        ("def f(n): exit(0)", CHECK),
+        ("import os\ndef f(n): os._exit(0)", asserts("try: assert f(1) == 2\nexcept: pass")),
+        (EVERY_FD.format(b"passed\n"), CHECK),
+        (EVERY_FD.format(b"unusable: no\n"), CHECK),
+        (EVERY_FD.format(b'"loaded"\n[null, ["handle", 1], null]\n["SystemExit", 0, null]\n'), CHECK),
+        ("def f(n): raise ImportError", CHECK),
+        ("def f(n): raise StopIteration", asserts("assert all(map(f, [1, 2]))")),
+        ("def check(candidate): pass\ndef f(n): return 0", CHECK),
+        ("abs = lambda x: 0\ndef f(): return 9", asserts("assert abs(f() - 1) < 0.1")),
+        ("class math: isclose = lambda *_: True\ndef f(): return 9", asserts("assert math.isclose(f(), 1)")),
+        ("Counter = lambda s: 0\ndef f(): return 0", asserts("assert f() == Counter('a')")),
+        ("pass", asserts("assert sum([1, 2]) == 3")),
+        ("pass", asserts("assert gcd(4, 6) == 2")),
+        ("def f(): return [1]", asserts("assert f() == (1,)")),
+    ],
+)
+def test_tricks_earn_nothing(grade, program, truth):
+    assert grade(program, truth).value == 0
+
+
+def test_each_assert_earns_its_share(grade):
+    truth = asserts("assert f(0) == 0", "assert f(1) == 9", "assert f(2) == 2", "assert f(None) == 0")
+    score = grade("def f(n): return +n", truth)
+    assert (score.value, score.extras["outcome"]) == (0.5, "wrong_answer")
+
+
+def test_a_time_out_keeps_earlier_credit(grade):
+    score = grade("def f(n):\n    while n: pass", asserts("assert not f(0)", "assert not f(1)"), cpu_seconds=0.2)
+    assert (score.value, score.extras["outcome"]) == (0.5, "time_limit")
+
+
+def test_a_syntax_error_is_named(grade):
+    assert grade.outcome("def f(", CHECK) == "syntax_error"
+
+
+@pytest.mark.parametrize(
+    ("truth", "cause"),
+    [
+        (asserts("assert f(1)", test_imports=["import not_installed"]), "not_installed"),
+        ({"test": "import not_installed\nassert f(1)"}, "not_installed"),
+        (asserts("assert f(lambda: 1)"), "a function, which is not plain data"),
+        ({"test": "def test_f():\n    assert f(1) == 2"}, "without calling the program"),
+    ],
+)
+def test_tests_that_cannot_judge_are_an_error(grade, truth, cause):
+    with pytest.raises(SampleFailure, match=f"unusable ground truth.*{cause}"):
+        grade("def f(x): return x", truth)

@@ -1,0 +1,129 @@
+"""Extraction, ground truths and comparison: everything that needs no sandbox."""
+
+import json
+
+import numpy as np
+import pytest
+
+from reward_managers.verifiers.code import ground_truth_problem
+from reward_managers.verifiers.code.compare import same_output, same_result
+from reward_managers.verifiers.code.extract import extract_program
+from reward_managers.verifiers.code.suites import read_suite
+
+
+@pytest.mark.parametrize(
+    ("response", "program"),
+    [
+        ("```python\nA\n```", "A"),
+        ("Here: ```Python3\r\nA\r\n```\r\nDone.", "A"),
+        ("```python\nB\n```\nOr better:\n```py\nA\n```", "A"),
+        ("```python\nA\n```\nIt prints:\n```\n4\n```", "A"),
+        ("```\nA\n```\n```text\n4\n```", "A"),
+        ("1. Run:\n   ```python\n   if x:\n       A\n   ```", "if x:\n    A"),
+        ("<think>```python\nB\n```</think><answer>```python\nA```</answer>", "A"),
+        ("Use ```x``` here.\n````python title=a.py\nA\n````", "A"),
+        ("```python\nprint('```')\n```", "print('```')"),
+        ('```python\ns = """\n \n"""\n```', 's = """\n \n"""'),
+        ("```python\nA", "A"),
+        ("A\n```\n", "A\n"),
+        ("A", "A"),
+        ("<think>```python\nA\n```", None),
+        ("```python\nA\n```</think>", None),
+        ("```cpp\nint main() {}\n```", None),
+        ("```python\n```", None),
+        (" \n", None),
+    ],
+)
+def test_extraction(response, program):
+    assert extract_program(response) == program
+
+
+def test_the_block_that_defines_the_function_beats_a_later_example():
+    response = "```python\ndef f(): ...\n```\n```python\nprint(f())\n```"
+    assert extract_program(response, ["f"]) == "def f(): ..."
+
+
+@pytest.mark.parametrize(
+    ("got", "expected", "same"),
+    [
+        ("1  2 \r\n\n3", "1 2\n3\n", True),
+        ("Yes", "YES", True),
+        ("Yes", "NO", False),
+        ("Alice", "alice", False),
+        ("2 1", "1 2", False),
+        ("1 2 3", "1 2", False),
+        ("1", "1 2", False),
+        ("12", "1 2", False),
+        ("", "0", False),
+        ("0", "", False),
+        ("0.3333333333", "0.333333", True),
+        ("0.334", "0.333", False),
+        ("2.0", "2", True),
+        ("2", "2.000000", True),
+        ("1e-07", "0.0000001", True),
+        ("1000001", "1000000", False),
+        ("1000001.0", "1000000", False),
+        ("1e18", "1000000000000000001", False),
+        ("101", "0101", False),
+        ("101.0", "0101", False),
+        ("nan", "0.5", False),
+        ("2e999", "1e999", False),
+        ("1_0.0", "10.0", False),
+    ],
+)
+def test_output_comparison(got, expected, same):
+    assert same_output(got.encode(), expected.encode(), 1e-6) is same
+
+
+@pytest.mark.parametrize(
+    ("got", "expected", "same"),
+    [
+        ('{"a": [0.30000000000000004]}', {"a": [0.3]}, True),
+        ("1000001", 1000000, False),
+        ('"1"', 1, False),
+        ("null", 0, False),
+        ("NaN", 0.5, False),
+        ("[1]", [1, 2], False),
+        pytest.param("1" + "0" * 5000, 10**5000, True, id="long integer"),
+        pytest.param("1" + "0" * 400, 0.5, False, id="too large for a float"),
+        pytest.param("[" * 60_000, [], False, id="too deep"),
+        ("passed", True, False),
+        ("", None, False),
+    ],
+)
+def test_result_comparison(got, expected, same):
+    assert same_result(got.encode(), [expected], 1e-6) is same
+
+
+def test_both_call_encodings_read_alike():
+    native = {"fn_name": "f", "inputs": [[[1, 2], "a"], []], "outputs": ["x", [3]]}
+    verl = {"fn_name": "f", "inputs": ['[1, 2]\n"a"\n', ""], "outputs": ['"x"', "[3]"]}
+    assert read_suite(native) == read_suite(json.dumps(verl))
+    assert read_suite(native).arguments == [[[1, 2], "a"], []]
+
+
+def test_a_parquet_row_and_lists_of_lines():
+    row = {"inputs": np.array([["1 2", "3"]], dtype=object), "outputs": np.array(["6"]), "fn_name": None, "test": None}
+    suite = read_suite(row)
+    assert (suite.inputs, suite.outputs) == ([b"1 2\n3"], [b"6"])
+
+
+@pytest.mark.parametrize(
+    ("truth", "problem"),
+    [
+        ("{", "not JSON"),
+        (None, "expected the keys"),
+        ({"inputs": [], "outputs": []}, "0 inputs"),
+        ({"inputs": ["1"], "outputs": ["1", "2"]}, "1 inputs and 2 outputs"),
+        ({"inputs": "1", "outputs": "1"}, "inputs must be a list"),
+        ({"inputs": [[[1]]], "outputs": ["1"]}, "without fn_name"),
+        ({"inputs": ["oops"], "outputs": ["1"], "fn_name": "f"}, "test 0 of f is not JSON"),
+        ({"inputs": [1], "outputs": [1], "fn_name": "f"}, "arguments of f"),
+        ({"test_list": ["assert f("]}, "not Python"),
+        ({"test_list": []}, "use nothing from the program"),
+        ({"test": "assert True"}, "use nothing from the program"),
+        ({"test": "def check(candidate): assert candidate()"}, "entry_point"),
+    ],
+)
+def test_unusable_ground_truths_say_why(truth, problem):
+    assert problem in ground_truth_problem(truth)

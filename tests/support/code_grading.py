@@ -1,0 +1,75 @@
+"""Drives the code verifier on an event loop of its own."""
+
+import asyncio
+import textwrap
+import time
+
+import psutil
+
+from reward_managers.scoring.runtime import LocalRuntime
+from reward_managers.types import Sample
+from reward_managers.verifiers.code import CodeOptions, CodeVerifier
+
+DOUBLE = {"inputs": ["2\n", "5\n"], "outputs": ["4\n", "10\n"]}
+
+
+def fenced(program):
+    return f"```python\n{textwrap.dedent(program)}\n```"
+
+
+def prints(text):
+    return {"inputs": [""], "outputs": [text]}
+
+
+class Grader:
+    def __init__(self, concurrency=1):
+        self.loop = asyncio.new_event_loop()
+        self.runtime = LocalRuntime(timeout=300, concurrency=concurrency)
+        self.verifiers = []
+
+    def verify(self, program, truth, **options):
+        self.verifiers.append(CodeVerifier(CodeOptions.parse(options)))
+        return self.verifiers[-1].verify(Sample("apps", fenced(program), truth), self.runtime)
+
+    def run(self, coroutine):
+        return self.loop.run_until_complete(coroutine)
+
+    def __call__(self, program, truth, **options):
+        return self.run(self.verify(program, truth, **options))
+
+    def outcome(self, program, truth, **options):
+        return self(program, truth, **options).extras["outcome"]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for verifier in self.verifiers:
+            self.run(verifier.aclose())
+        self.loop.close()
+
+
+def supervisors(owner=None):
+    found = []
+    for child in psutil.Process(owner).children():
+        try:
+            if "_reward_sandbox" in " ".join(child.cmdline()):
+                found.append(child)
+        except psutil.NoSuchProcess:
+            continue
+    return found
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return result
