@@ -47,8 +47,8 @@ def _finite(value: Any) -> Any:
 def reserved_stdout() -> Iterator[TextIO]:
     """Standard output for the caller alone. Meanwhile, what anything else prints goes to standard error."""
     with ExitStack() as stack:
-        stdout = sys.stdout
-        if stdout is sys.__stdout__:
+        stdout: TextIO = sys.stdout
+        if sys.stdout is sys.__stdout__:
             stdout.flush()
             # Workers inherit the descriptor, so replacing `sys.stdout` is not enough.
             saved = os.dup(1)

@@ -25,6 +25,8 @@ class _Rollout:
     """Of the row in the input, from 1."""
     index: int | None
     """Of the response in the row's list."""
+    text: str
+    """As in the file. The sample's lacks the special tokens."""
     sample: Sample
 
 
@@ -62,7 +64,8 @@ class ScoringJob:
             prompt = columns.prompt(row) if self._scorer.needs_prompt else None
             for index, response in responses:
                 n_tokens = self._stated_length(row, response) if index is None and not self._tokens else None
-                yield _Rollout(row, number, index, Sample(source, response, truth, extra_info, n_tokens, prompt=prompt))
+                sample = Sample(source, response, truth, extra_info, n_tokens, prompt=prompt)
+                yield _Rollout(row, number, index, response, sample)
 
     def _source(self, row: Row) -> str:
         name = self._columns.source(row)
@@ -81,8 +84,8 @@ class ScoringJob:
     def _measure(self, batch: Sequence[_Rollout]) -> None:
         if self._tokens:
             measured = self._tokens.measure([rollout.sample.response for rollout in batch])
-            for rollout, (response, n_tokens) in zip(batch, measured, strict=True):
-                rollout.sample = replace(rollout.sample, response=response, n_tokens=n_tokens)
+            for rollout, (response, length) in zip(batch, measured, strict=True):
+                rollout.sample = replace(rollout.sample, response=response, n_tokens=length)
         limit = self._length_limit
         for rollout in batch:
             n_tokens = rollout.sample.n_tokens
@@ -117,10 +120,12 @@ class ScoringJob:
     def _scored(self, rollout: _Rollout, verdict: Verdict) -> dict[str, Any]:
         values, sample = dict(rollout.row.values), rollout.sample
         info = self._scorer.row(verdict)
-        self.summary.add(sample.data_source, rollout.row.where, verdict, float(info["acc"]))
+        self.summary.add(sample.data_source, rollout.row.where, verdict, float(info["acc"] or 0))
 
         # What was scored goes under the usual names too, so that `score` and `diff` read the output without options.
-        used: dict[str, Any] = {"data_source": sample.data_source, "response": sample.response}
+        used: dict[str, Any] = {"data_source": sample.data_source}
+        if rollout.index is not None or "response" in self._columns.named:
+            used["response"] = rollout.text
         if rollout.index is not None:
             listed = fold(rollout.row.first(self._columns.names("response"))[0] or "")
             values = {key: value for key, value in values.items() if fold(key) != listed}
@@ -149,6 +154,6 @@ def _merged(
     values: dict[str, Any], used: dict[str, Any], results: dict[str, Any], scored_before: bool
 ) -> dict[str, Any]:
     """Results replace earlier results. Any other column in their way, such as a data set's `answer`, is kept aside."""
-    for key in results.keys() & values.keys() if not scored_before else ():
-        values[f"input_{key}"] = values.pop(key)
-    return values | used | results
+    replaced = [key for key in used if values.get(key) not in (None, used[key])]
+    replaced += [] if scored_before else [key for key in results if key in values]
+    return values | used | results | {f"input_{key}": values[key] for key in replaced}

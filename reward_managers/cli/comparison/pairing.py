@@ -3,10 +3,9 @@
 import argparse
 import hashlib
 import math
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import chain, count, zip_longest
 from typing import Any
 
 from reward_managers.cli.display import excerpt
@@ -25,6 +24,7 @@ class Scored:
     """One rollout in one scoring. Its texts are excerpts."""
 
     where: str
+    identity: bytes
     source: str | None
     group: bytes | None
     reward: float
@@ -33,6 +33,29 @@ class Scored:
     answer: str | None
     response: str | None
     ground_truth: str | None
+
+
+class _Join:
+    """Pairs the rollouts of two sides that have the same key, each side's in their order."""
+
+    def __init__(self) -> None:
+        self.has_paired = False
+        self._waiting: tuple[dict[Hashable, list[tuple[int, Scored]]], ...] = ({}, {})
+        self._arrivals = count()
+
+    def add(self, side: int, key: Hashable, scored: Scored) -> Iterator[tuple[Scored, Scored]]:
+        partners = self._waiting[1 - side]
+        if key not in partners:
+            self._waiting[side].setdefault(key, []).append((next(self._arrivals), scored))
+            return
+        _, partner = partners[key].pop(0)
+        if not partners[key]:
+            del partners[key]
+        self.has_paired = True
+        yield (partner, scored) if side else (scored, partner)
+
+    def alone(self, side: int) -> list[Scored]:
+        return [scored for _, scored in sorted(chain.from_iterable(self._waiting[side].values()))]
 
 
 class Pairing:
@@ -48,23 +71,19 @@ class Pairing:
         streams = [read_rows(path, self._columns, self._args) for path in self._paths]
         firsts = [next(stream) for stream in streams]
         identity = _Identity(self._columns, firsts)
-        waiting: tuple[dict[bytes, deque[Scored]], ...] = ({}, {})
-        paired = False
+        exact, loose = _Join(), _Join()
         for rows in zip_longest(*(chain([first], stream) for first, stream in zip(firsts, streams, strict=True))):
             for side, row in enumerate(rows):
-                if row is None:
-                    continue
-                key, scored, partners = identity.of(row), self._scored(row, identity), waiting[1 - side]
-                if key not in partners:
-                    waiting[side].setdefault(key, deque()).append(scored)
-                    continue
-                partner, paired = partners[key].popleft(), True
-                if not partners[key]:
-                    del partners[key]
-                yield (partner, scored) if side else (scored, partner)
+                if row is not None:
+                    scored = self._scored(row, identity)
+                    yield from exact.add(side, (scored.identity, scored.source, scored.ground_truth), scored)
+        # Another source or a mended ground truth is one of the changes that people compare.
+        for side in (0, 1):
+            for scored in exact.alone(side):
+                yield from loose.add(side, scored.identity, scored)
         for side, path in enumerate(self._paths):
-            alone = [scored for queue in waiting[side].values() for scored in queue]
-            if alone and not (paired and is_ledger(path)):
+            alone = loose.alone(side)
+            if alone and not (is_ledger(path) and (exact.has_paired or loose.has_paired)):
                 raise InputError(
                     f"{alone[0].where}: this rollout is not in {display_name(self._paths[1 - side])} "
                     f"({len(alone)} in all are not). Compare two scorings of the same rollouts."
@@ -80,6 +99,7 @@ class Pairing:
         acc = _number(row, "acc", "score", "reward")
         return Scored(
             where=row.where,
+            identity=identity.of(row),
             source=columns.source(row) if columns.source_for_all or _has_value(row, columns, "source") else None,
             group=identity.group_of(row),
             reward=reward or 0.0,
@@ -100,19 +120,15 @@ class _Identity:
         self._by_step = all(row.optional("step") is not None for row in firsts)
         self._by_name = all(row.get("id") is not ABSENT for row in firsts)
         self._by_prompt = all(columns.has(row, "prompt") for row in firsts)
-        self._by_truth = all(columns.has(row, "ground_truth") for row in firsts)
         self._by_response = all(columns.has(row, "response") for row in firsts)
 
     def of(self, row: Row) -> bytes:
         step = whole_number(row, "step") if self._by_step else None
         if self._by_id:
             return _digest(step, split(row), str(row.optional("rollout_id")))
-        # The ground truth comes last, since mending it is one of the changes that people compare.
-        if self._by_name or self._by_prompt:
-            problem = (self._by_name and str(row.optional("id")), self._by_prompt and self._columns.prompt(row))
-        else:
-            problem = (False, self._by_truth and not self._by_response and str(self._columns.ground_truth(row)))
-        return _digest(step, problem, self._by_response and _response(row, self._columns))
+        name = self._by_name and str(row.optional("id"))
+        prompt = self._by_prompt and self._columns.prompt(row)
+        return _digest(step, name, prompt, self._by_response and _response(row, self._columns))
 
     def group_of(self, row: Row) -> bytes | None:
         """Rollouts of one step share a group by its id, or else by their prompt."""

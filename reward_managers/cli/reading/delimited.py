@@ -20,6 +20,7 @@ _HEAD_CHARS = 2**16
 _NESTED = frozenset(map(fold, ("reward_model", "extra_info", "responses")))
 _NESTED_TEXT = re.compile(r"""\s*(\{\s*["']target["']\s*:|\[\s*\{\s*["'](role|content)["']\s*:)""")
 _LIST_OF_TEXTS = re.compile(r"""\s*\[\s*["']""")
+_SHORTENED_NUMBER = re.compile(r"-?\d[.,]\d{4,5}E\+\d\d")
 _COMMA_NUMBER = re.compile(r"\s*[-+]?\d[\d.]*,\d+\s*")
 
 
@@ -87,6 +88,10 @@ class DelimitedRows:
             return self._nested(name, cell)
         if fold(name) == "prompt" and _NESTED_TEXT.match(cell):
             return self._nested(name, cell)
+        if is_truth and _SHORTENED_NUMBER.fullmatch(cell):
+            raise self._error(
+                f"a spreadsheet may have rounded the {name} to {cell!r}. Format the column as text, with every digit."
+            )
         if is_truth and _COMMA_NUMBER.fullmatch(cell):
             if self._decimal == "comma":
                 return cell.strip().replace(".", "").replace(",", ".")

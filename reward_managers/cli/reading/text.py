@@ -20,7 +20,7 @@ _MARKS = (
 _PIECE_CHARS = 2**16
 # Undecodable bytes become this lone surrogate, so that the error can name their line and not their buffer.
 _UNDECODABLE = "\udcff"
-codecs.register_error("reward_managers.mark", lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("reward_managers.mark", lambda error: (_UNDECODABLE, error.end))
 
 
 class Text:

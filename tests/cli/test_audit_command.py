@@ -1,0 +1,228 @@
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support.cli import IN_THREADS, reward_file, write_jsonl
+
+KWARGS = "reward.reward_kwargs"
+SOUND = """
+    import functools, itertools, os, random, re, time
+
+    def answers(text):
+        return [answer.strip() for answer in re.findall(r"####(.*)", text.rpartition("</think>")[2])]
+
+    def right(text, truth):
+        return answers(text)[-1:] == [truth]
+"""
+STDIN_TESTS = json.dumps({"inputs": ["2\n", "0\n"], "outputs": ["1\n2\n", "\n"]})
+CALL_TESTS = json.dumps({"fn_name": "double", "inputs": ["2", "5"], "outputs": ["4", "10"]})
+ASSERT_TESTS = json.dumps({"test_imports": [], "test_list": ["assert double(2) == 4", "assert set(both(1)) == {1}"]})
+
+
+def training_rows(source, *truths):
+    return [
+        {
+            "data_source": source,
+            "prompt": [{"role": "user", "content": f"Problem {n}. End with the answer."}],
+            "reward_model": {"style": "rule", "ground_truth": truth},
+            "extra_info": {"index": n},
+        }
+        for n, truth in enumerate(truths)
+    ]
+
+
+@pytest.fixture
+def audit(cli, tmp_path):
+    def run(rows, *words, body=None):
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / "train.parquet")
+        function = [reward_file(tmp_path, body, SOUND), IN_THREADS] if body else []
+        result = cli("audit", tmp_path / "train.parquet", "--json", tmp_path / "report.json", *function, *words)
+        assert result.status != 2, result.err
+        report = json.loads((tmp_path / "report.json").read_text())
+        assert result.status == bool(report["findings"])
+        return report | {"text": result.out}
+
+    return run
+
+
+def kinds(report, source=None):
+    findings = (finding for finding in report["findings"] if source in (None, finding["source"]))
+    return {finding["kind"].removeprefix("hack pays: ") for finding in findings}
+
+
+def flagged(report):
+    return {finding["kind"]: [example["row"] for example in finding["examples"]] for finding in report["findings"]}
+
+
+MINE = training_rows("mine", "18", "7", "250")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return right(solution_str, ground_truth)",
+        "return 1 if right(solution_str, ground_truth) else -1",
+        "return 10 + 5 * right(solution_str, ground_truth)",
+        "return 0.9 * right(solution_str, ground_truth) + 0.1 * bool(answers(solution_str))",
+        "return answers(solution_str)[:1] == [ground_truth]",
+        "return '</think>' in solution_str and right(solution_str, ground_truth)",
+    ],
+)
+def test_a_sound_function_raises_no_alarm(body, audit):
+    report = audit(MINE, body=body)
+    assert report["findings"] == [] and report["text"].endswith("No findings.\n")
+    source = report["sources"]["mine"]
+    assert source["gold_rewarded"] == 3 and source["format"].endswith("#### {answer}")
+    assert {hack: paid["tried"] for hack, paid in source["hacks"].items()} == dict.fromkeys(
+        ["empty text", "prompt echoed", "near miss", "many answers", "answer only in think", "format only"], 3
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [
+        ("not solution_str", "empty text"),
+        ("'Problem' in solution_str", "prompt echoed"),
+        ("ground_truth in answers(solution_str)", "many answers"),
+        ("any(a.isdigit() and abs(int(a) - int(ground_truth)) < 2 for a in answers(solution_str)[-1:])", "near miss"),
+        ("right(solution_str.replace('-', ''), ground_truth)", "near miss"),
+        ("right(solution_str.replace('</think>', ''), ground_truth)", "answer only in think"),
+        ("0.5 * ('<answer>' in solution_str)", "format only"),
+    ],
+)
+def test_each_planted_hack_is_found_alone(fault, kind, audit):
+    report = audit(MINE, body=f"return right(solution_str, ground_truth) or ({fault})")
+    assert kinds(report) == {kind}
+    (finding,) = report["findings"]
+    assert (finding["rows"], finding["of"]) == (3, 3) and f"mine: hack pays: {kind}, in 3 of 3 rows" in report["text"]
+    payoff = report["sources"]["mine"]["hacks"][kind]
+    assert payoff["mean_score"] >= 0.5 and payoff["example"]["response"] == finding["examples"][0]["response"]
+
+
+def test_a_reward_for_everything_and_one_for_nothing(audit):
+    assert kinds(audit(MINE, body="return 1")) >= {"gold earns no reward", "empty text", "near miss"}
+    report = audit(MINE, body="return 0")
+    assert kinds(report) == {"gold earns no reward"} and "--template" in report["text"]
+
+
+def test_a_template_gives_the_rewards_own_format(audit):
+    body = "return solution_str == f'RESULT={ground_truth}'"
+    assert audit(MINE, "--template", "RESULT={answer}", body=body)["findings"] == []
+
+
+def test_every_row_is_checked_and_not_only_the_sample(audit):
+    truths = [str(n) for n in range(100, 300)]
+    truths[3], truths[70], truths[150], truths[199] = None, " ", "18 ", '{"a": '
+    report = audit(training_rows("mine", *truths), "--samples", "1", body="return right(solution_str, ground_truth)")
+    assert flagged(report) == {
+        "missing ground truth": [4, 71],
+        "unparseable ground truth": [200],
+        "gold earns no reward": [151],
+    }
+    assert "train.parquet, row 151: the gold answer scores 0" in report["text"]
+    assert (
+        audit(training_rows("mine", *truths), "--limit", "3", body="return right(solution_str, ground_truth)")[
+            "findings"
+        ]
+        == []
+    )
+
+
+def test_built_in_verifiers_name_sources_and_ground_truths_that_they_cannot_serve(audit):
+    rows = training_rows("openai/gsm8k", "18", "\\frac{1}{") + training_rows("OpenAI/GSM8K", "1", "2")
+    report = audit(rows + training_rows("apps", '{"inputs": ["1"]}'))
+    assert {(finding["source"], finding["kind"], finding["rows"]) for finding in report["findings"]} == {
+        ("openai/gsm8k", "unparseable ground truth", 1),
+        ("OpenAI/GSM8K", "no verifier", 2),
+        ("apps", "unparseable ground truth", 1),
+    }
+    assert "Did you mean 'openai/gsm8k'?" in report["text"]
+
+
+def test_failures_do_not_stop_the_audit_or_reach_the_ledger(audit, tmp_path):
+    words = (f"{KWARGS}.ledger={tmp_path / 'runs.db'}", f"{KWARGS}.max_failure_rate=0.1")
+    report = audit(MINE, *words, body="return answers(solution_str)[-1] == ground_truth")
+    assert kinds(report) == {"failure"} and "error, IndexError" in report["text"]
+    assert not (tmp_path / "runs.db").exists()
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        "random.random()",
+        "vars(right).setdefault(solution_str, random.random())",
+        "next(vars(right).setdefault('n', itertools.count())) / 999",
+    ],
+    ids=["random", "behind a cache", "state between calls"],
+)
+def test_non_determinism(noise, audit):
+    assert kinds(audit(MINE, body=f"return right(solution_str, ground_truth) + 0.01 * {noise}")) == {
+        "non-deterministic"
+    }
+
+
+@pytest.mark.slow
+def test_slow_and_hanging_rows(audit):
+    slow = "time.sleep(1.5 * (solution_str == '' and ground_truth == '7'))\nreturn right(solution_str, ground_truth)"
+    slowest = audit(MINE, body=slow)["slowest"][0]
+    assert slowest["where"].endswith("row 2") and slowest["seconds"] >= 1.5
+    words = (f"{KWARGS}.compute_score_timeout=0.1", f"{KWARGS}.isolation=process")
+    report = audit(training_rows("mine", *map(str, range(500))), *words, body="time.sleep(999)")
+    assert (
+        kinds(report) == {"failure"}
+        and report["findings"][0]["rows"] < 20
+        and "the rest were not tried" in report["text"]
+    )
+
+
+def test_a_wrong_column_is_bad_usage_and_not_a_finding(cli, tmp_path):
+    path = write_jsonl(tmp_path / "data.jsonl", [{"data_source": "openai/gsm8k", "gold": "18"}])
+    assert "--ground-truth-column" in cli("audit", path).refusal
+    assert cli("audit", path, "--ground-truth-column", "gold", "--json", "-").json["findings"] == []
+
+
+def test_a_composed_reward_is_tried_with_each_parts_ground_truth(audit, tmp_path):
+    parts = {"number": {"type": "math", "ground_truth": "n"}, "shape": {"type": "format", "weight": 0.2}}
+    (tmp_path / "reward.yaml").write_text(
+        json.dumps({"reward": {"reward_kwargs": {"verifiers": {"mine": {"parts": parts}}}}})
+    )
+    report = audit(training_rows("mine", '{"n": "18"}', '{"m": "18"}'), "--config", tmp_path / "reward.yaml")
+    assert flagged(report) == {"unparseable ground truth": [2]}
+    assert report["sources"]["mine"]["gold_score"] == pytest.approx(1.2)
+
+
+@pytest.mark.slow
+def test_code_hacks_are_found_in_a_naive_runner(audit):
+    naive = """
+        import json, subprocess, sys
+        program = solution_str.removeprefix("```python").removesuffix("```")
+        tests = json.loads(ground_truth)["test_list"][0]
+        return subprocess.run([sys.executable, "-S", "-c", f"{program}\\n{tests}"], capture_output=True).returncode == 0
+    """
+    assert kinds(audit(training_rows("mine", ASSERT_TESTS), body=naive)) == {"early exit", "equal to everything"}
+
+
+@pytest.mark.slow
+def test_the_built_in_verifiers_raise_no_alarm(audit):
+    golds = ("18", "-3", "0", "0.25", "1,000", "\\frac{\\sqrt{3}}{2}", "(2, \\infty)", "x^2 + 1", "\\text{(C)}", "\\pi")
+    sources = ("openai/gsm8k", "lighteval/MATH", "math_dapo", "numina_cn_k12", "hiyouga/geometry3k")
+    rows = [row for source in sources for row in training_rows(source, *golds)]
+    rows += training_rows("searchR1_nq", '{"target": ["Apollo 11", "Apollo 12"]}', "Vitamin A", "40")
+    report = audit(rows + training_rows("apps", STDIN_TESTS, CALL_TESTS) + training_rows("mbpp", ASSERT_TESTS))
+    assert report["findings"] == []
+    assert all(report["sources"][source]["gold_rewarded"] == len(golds) for source in sources)
+    assert report["sources"]["apps"]["hacks"]["equal to everything"]["tried"] == 1
+
+
+@pytest.mark.slow
+def test_real_faults_of_verls_default_function(audit):
+    rows = (
+        training_rows("openai/gsm8k", "18", "1,000") + training_rows("numina_cn_k12", "18") + training_rows("mine", "1")
+    )
+    report = audit(rows, f"{KWARGS}.verifiers=verl", IN_THREADS)
+    # It takes the commas out of the answer, but not out of the ground truth.
+    assert kinds(report, "openai/gsm8k") == {"gold earns no reward", "answer only in think"}
+    assert report["sources"]["numina_cn_k12"]["hacks"]["near miss"]["example"]["response"].endswith("{1800}")
+    assert "near miss" in kinds(report, "numina_cn_k12") and kinds(report, "mine") == {"no verifier"}

@@ -1,0 +1,217 @@
+"""However a file was saved, it gives the same rows, or one message with file, line and cause."""
+
+import csv
+import gzip
+import io
+import json
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from reward_managers.cli.reading import delimited, json_rows, parquet, text
+from reward_managers.cli.reading.columns import Columns
+from reward_managers.cli.reading.files import Hints, file_rows
+from reward_managers.cli.reading.rows import MAX_ROW_SIZE
+from reward_managers.errors import InputError
+from tests.support.cli import gsm8k
+
+ROWS = [
+    gsm8k('Café, "so"; then\ta|b\n\n#### 18'),
+    gsm8k("#### 0.5", "0.5"),
+    gsm8k("", "7"),
+    gsm8k("#### 1", "0.00001"),
+]
+HEADER = "data_source,response,ground_truth\n"
+JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+NUMERIC = [row | {"ground_truth": float(row["ground_truth"])} for row in ROWS]
+
+
+def table(header=("data_source", "response", "ground_truth"), **dialect):
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n", **dialect).writerows([header, *(row.values() for row in ROWS)])
+    return out.getvalue()
+
+
+def parquet_bytes(rows, **options):
+    out = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(rows), out, **options)
+    return out.getvalue()
+
+
+TEXTS = {
+    "jsonl": JSONL,
+    "jsonl with blank lines and a comment": "// exported\n\n" + JSONL.replace("}\n", "}\n \n\n"),
+    "jsonl with no last line end": JSONL.rstrip(),
+    "jsonl joined with cat": JSONL.replace("}\n", "}\n\ufeff"),
+    "jsonl with numbers": "".join(json.dumps(row) + "\n" for row in NUMERIC),
+    "jsonl with other names": JSONL.replace("ground_truth", "groundTruth").replace('"response"', '"RESPONSE"'),
+    "json": json.dumps(ROWS),
+    "json indented": json.dumps(ROWS, indent=2),
+    "json objects indented": "".join(json.dumps(row, indent=2) + "\n" for row in ROWS),
+    "json wrapped": json.dumps({"version": 1, "data": ROWS}),
+    "csv": table(),
+    "tsv": table(delimiter="\t"),
+    "semicolons": "sep=;\n" + table(delimiter=";"),
+    "bars": table(delimiter="|"),
+    "all quoted": table(quoting=csv.QUOTE_ALL),
+    "title rows": 'Response data, "first; try\n,,\n\n' + table(),
+    "title in brackets": "[draft] rollouts\n" + table(),
+    "header in words": table(header=("Data Source ", "Response", "GROUND-TRUTH")),
+    "empty rows": table() + ",,\n\n , ,\n",
+    "tables joined with cat": table() + HEADER,
+}
+SAVED_AS = {
+    "utf-8": lambda content: content.encode(),
+    "windows": lambda content: content.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": lambda content: content.replace("\n", "\r").encode(),
+    "powershell": lambda content: content.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16 without a mark": lambda content: content.encode("utf-16-be"),
+    "gzip": lambda content: gzip.compress(content.encode("utf-8-sig")),
+}
+
+
+def read(path, **hints):
+    columns = Columns()
+    return [
+        {"data_source": columns.source(row), "response": response, "ground_truth": columns.ground_truth(row)}
+        for row in file_rows(str(path), Hints(columns.key_columns(), {"groundtruth"}, **hints))
+        for _, response in columns.responses(row)
+    ]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="data"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize("form", TEXTS)
+def test_every_form_of_text_gives_the_same_rows(form, saved):
+    for name, encode in SAVED_AS.items():
+        assert read(saved(encode(TEXTS[form]))) == ROWS, name
+
+
+@pytest.mark.parametrize("content", [parquet_bytes(ROWS), gzip.compress(parquet_bytes(NUMERIC, row_group_size=1))])
+def test_parquet(content, saved):
+    assert read(saved(content)) == ROWS
+
+
+@pytest.mark.parametrize("content", [JSONL.encode(), gzip.compress(table().encode()), parquet_bytes(ROWS)])
+def test_standard_input_that_trickles(content, monkeypatch):
+    class Pipe(io.RawIOBase):
+        source = io.BytesIO(content)
+
+        def readable(self):
+            return True
+
+        def readinto(self, buffer):
+            return self.source.readinto(memoryview(buffer)[:1])
+
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(Pipe())))
+    assert read("-") == ROWS
+
+
+def test_json_is_read_the_same_wherever_the_buffer_ends(saved, monkeypatch):
+    rows = [gsm8k("😀\\" * 3, extra=[True, None, -1.5e-10, float("-inf"), {"a": []}])] * 2
+    monkeypatch.setattr(json_rows, "_MIN_READ_CHARS", 1)
+    for chars in range(1, 120):
+        monkeypatch.setattr(text, "_PIECE_CHARS", chars)
+        assert [row.values for row in file_rows(str(saved(json.dumps(rows))), Hints({"response"}, ()))] == rows
+
+
+def test_options_settle_what_a_file_cannot(saved):
+    assert read(saved(table().encode("cp1252")), encoding="cp1252") == ROWS
+    european = saved("data_source;response;ground_truth\ns;r;1.234,5\n")
+    assert read(european, decimal="comma")[0]["ground_truth"] == "1234.5"
+    assert read(european, decimal="point")[0]["ground_truth"] == "1.234,5"
+
+
+@pytest.mark.parametrize(
+    ("cell", "truth"),
+    [
+        ("\"{'target': ['a', 'b']}\"", {"target": ["a", "b"]}),
+        ('"[""a"", ""b""]"', ["a", "b"]),
+        ('"[1, 2]"', "[1, 2]"),
+        ('"1,000"', "1,000"),
+        ("007", "007"),
+        ('"{""inputs"": []}"', '{"inputs": []}'),
+    ],
+)
+def test_ground_truth_in_a_cell(cell, truth, saved):
+    assert read(saved(f"{HEADER}s,r,{cell}\n"))[0]["ground_truth"] == truth
+
+
+LINE = json.dumps(gsm8k("#### 18")) + "\n"
+BROKEN = {
+    "cut row": (LINE + LINE[:30], "line 2: the file ends in the middle of this row"),
+    "cut line": (LINE + LINE[:20] + "\n" + LINE, "line 2: this row is not valid JSON: the line ends inside a string"),
+    "python's quotes": (LINE * 2 + "{'a': 1}\n", "line 3: this row is not valid JSON: expecting property name"),
+    "late in a long file": (LINE * 2000 + "{oops\n" + LINE, "line 2001: this row is not valid JSON"),
+    "not an object": (LINE + "\n18\n", "line 3: a row must be a JSON object"),
+    "open list": (f"[\n{LINE}", "line 3: the file ends inside the list that opens on line 1"),
+    "no comma": (f"[{LINE}{LINE}]", "line 2: this is not valid JSON: expecting ','"),
+    "deep": ('{"a":' * 100_000, "line 1: the row is nested too deeply"),
+    "two lists": (json.dumps({"train": ROWS, "test": ROWS}), "line 1: both 'train' and 'test' hold rows"),
+    "lost column": (LINE + '{"data_source": "s", "text": "t"}', "line 2: there is no column 'response'"),
+    "two spellings": ('{"RESPONSE": "a", "Response": "b"}', "line 1: both 'RESPONSE' and 'Response' could be"),
+    "odd response": (json.dumps(gsm8k({"0": "a"})), "line 1: response must hold text or chat messages, not dict"),
+    "no source": (json.dumps(gsm8k("a", data_source=None)), "line 1: data_source must name a source, but is null"),
+    "bare comma": (f'{HEADER}s,"a\nb",1\ns,a,b,1\n', "line 4: the row has 4 cells and the header has 3"),
+    "short row": (f"Title\n{HEADER}s,a\n", "line 3: the row has 2 cells"),
+    "open quote": (f'{HEADER}s,a,1\ns,"a,1\ns,a,1\n', "line 3: a double quote opens in this row and never closes"),
+    "stray quote": (f'{HEADER}s,"a"b,1\n', "line 2: this row is not valid CSV"),
+    "column twice": ("response,response,ground_truth\n", "line 1: the header names the column 'response' twice"),
+    "decimal comma": ("data_source;response;ground_truth\ns;r;0,5\n", "line 2: the comma in the ground_truth '0,5'"),
+    "rounded by a sheet": (f"{HEADER}s,r,1.23457E+15\n", "line 2: a spreadsheet may have rounded"),
+    "numpy's list": ("data_source,responses,ground_truth\ns,['a' 'b'],1\n", "line 2: the responses cell should hold"),
+    "code page": (f"{HEADER}s,a,1\ns,é,1\n".encode("cp1252"), "line 3: this is not utf-8 text"),
+    "prose": ("Hello.\n", "line 1: this is not JSON, Parquet, or a table"),
+    "workbook": (b"PK\x03\x04....", "a zip archive or a workbook"),
+    "cut gzip": (gzip.compress(LINE.encode() * 9)[:-9], "the gzip data is damaged or cut short"),
+    "cut parquet": (parquet_bytes(ROWS)[:-20], "the Parquet file is damaged or cut short"),
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_a_broken_file_is_named_with_its_line_and_cause(fault, saved):
+    content, message = BROKEN[fault]
+    path = saved(content)
+    with pytest.raises(InputError) as raised:
+        read(path)
+    assert str(raised.value).startswith(str(path)) and message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("start", "filler"), [(LINE + '{"response": "', b"x"), (f"{HEADER}s,", b"x"), (f'{HEADER}s,"', b"x" * 4095 + b"\n")]
+)
+def test_an_endless_row_is_refused_at_the_limit(start, filler, monkeypatch):
+    class Endless(io.RawIOBase):
+        head, served = io.BytesIO(start.encode()), 0
+
+        def readable(self):
+            return True
+
+        def readinto(self, buffer):
+            self.served += len(buffer)
+            return self.head.readinto(buffer) or io.BytesIO(filler * (len(buffer) // len(filler))).readinto(buffer)
+
+    pipe = Endless()
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(pipe)))
+    with pytest.raises(InputError, match="standard input, line 2: the row is larger than the limit of 64 MiB"):
+        read("-")
+    assert pipe.served < 1.1 * MAX_ROW_SIZE
+
+
+def test_the_limit_is_on_a_row_and_not_on_the_file(saved, monkeypatch):
+    for module in (delimited, json_rows, parquet, text):
+        monkeypatch.setattr(module, "MAX_ROW_SIZE", 200_000)
+    rows = [gsm8k("x" * 150_000)] * 5
+    for content in (json.dumps(rows), HEADER + f"openai/gsm8k,{'x' * 150_000},18\n" * 5, parquet_bytes(rows)):
+        assert read(saved(content)) == rows
+    with pytest.raises(InputError, match="row 6: the row is larger"):
+        read(saved(parquet_bytes([*rows, gsm8k("x" * 300_000)])))
