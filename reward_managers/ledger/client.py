@@ -47,11 +47,11 @@ class Recorder:
             raise ConfigError(str(error)) from error
 
     def record(self, origins: Sequence[Origin], samples: Sequence[Sample], verdicts: Sequence[Verdict]) -> None:
-        self._put(self._result, tuple(origins), tuple(samples), tuple(verdicts))
+        self._put(self._result, origins, samples, verdicts)
 
     def announce(self, origins: Sequence[Origin], data_sources: Sequence[str | None]) -> None:
         """These rollouts were issued. Each counts as `missing` until its result is recorded."""
-        self._put(announcement, tuple(origins), tuple(data_sources))
+        self._put(announcement, origins, data_sources)
 
     def flush(self, timeout: float = _REQUEST_SECONDS) -> bool:
         """Whether all that this recorder was given, and all in the spool, is stored within `timeout` seconds."""
@@ -101,7 +101,8 @@ class Recorder:
             self._outbox.lose(f"cannot record after close: {error}")
             return
         if len(set(map(len, columns))) == 1:
-            outbox.put(Entry(encode, columns))
+            # A list may be reused by the caller. A lazy sequence is read on the outbox's thread.
+            outbox.put(Entry(encode, [column.copy() if isinstance(column, list) else column for column in columns]))
         else:
             outbox.lose(f"the sequences to record differ in length: {[len(column) for column in columns]}")
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import queue
 import threading
 import time
 from collections import deque
@@ -42,7 +43,8 @@ class Outbox:
         self._spooled: deque[Path] = deque()
         self._flushes: deque[threading.Event] = deque()
         self._encoding = threading.Lock()
-        self._wake = threading.Event()
+        # Unlike an Event, this is safe in a finalizer, which may interrupt any thread anywhere.
+        self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._down = False
         self._retry_at = 0.0
         self._retry_seconds = _FIRST_RETRY_SECONDS
@@ -54,13 +56,12 @@ class Outbox:
 
     def put(self, entry: Entry) -> None:
         self._entries.append(entry)
-        if not self._wake.is_set():
-            self._wake.set()
+        self._wake()
 
     def flush(self, timeout: float) -> bool:
         done = threading.Event()
         self._flushes.append(done)
-        self._wake.set()
+        self._wake()
         delivered = done.wait(timeout)
         self._flushes.remove(done)
         n_lost, self._n_lost_at_flush = self._n_lost - self._n_lost_at_flush, self._n_lost
@@ -69,10 +70,12 @@ class Outbox:
     def stop(self) -> None:
         """Have the thread deliver or spool what is left, and end."""
         self.stopping = True
-        self._wake.set()
+        self._wake()
 
     def close(self, timeout: float) -> None:
         self.stop()
+        if threading.current_thread() is self._thread:  # the garbage collector closed the recorder's owner here
+            return
         self._thread.join(timeout)
         if self._thread.is_alive():  # the ledger hangs, and the process may be about to exit
             self._encode_entries()
@@ -87,9 +90,22 @@ class Outbox:
         self._n_lost += 1
         self._report("lost", logging.ERROR, f"The ledger is incomplete: {reason}")
 
+    def _wake(self) -> None:
+        if self._wakes.empty():
+            self._wakes.put(None)
+
+    def _wait_for_work(self) -> None:
+        retry_in = max(_GATHER_SECONDS, self._retry_at - time.monotonic())
+        try:
+            self._wakes.get(timeout=retry_in if self._held or self._spooled else _IDLE_SECONDS)
+        except queue.Empty:
+            return
+        time.sleep(_GATHER_TO_SPOOL_SECONDS if self._down and not self.stopping else _GATHER_SECONDS)
+        while not self._wakes.empty():
+            self._wakes.get()
+
     def _work(self) -> None:
         while True:
-            self._wake.clear()
             last = self.stopping
             flushes = self._flushes.copy()
             try:
@@ -105,9 +121,7 @@ class Outbox:
                 self._report("spool", logging.ERROR, f"Cannot deliver from {self._spool.folder}: {error!r}")
             if last:
                 break
-            pending = self._held or self._spooled
-            if self._wake.wait(max(_GATHER_SECONDS, self._retry_at - time.monotonic()) if pending else _IDLE_SECONDS):
-                time.sleep(_GATHER_TO_SPOOL_SECONDS if self._down and not self.stopping else _GATHER_SECONDS)
+            self._wait_for_work()
         self._ledger.close()
         if self._n_lost:
             logger.error("The ledger of run %r is incomplete: recording failed %d times.", self._run, self._n_lost)
@@ -118,11 +132,11 @@ class Outbox:
             chars = 0
             for _ in range(len(self._entries)):
                 encode, columns = self._entries.popleft()
-                for row in zip(*columns, strict=True):
+                for row in range(len(columns[0])):
                     try:
-                        lines.append(to_json(encode(*row)))
+                        lines.append(to_json(encode(*[column[row] for column in columns])))
                     except Exception as error:
-                        self.lose(f"cannot make a record of {row[0]!r}: {error!r}")
+                        self.lose(f"cannot make a record of row {row}: {error!r}")
                         continue
                     chars += len(lines[-1])
                     if len(lines) == _BATCH_RECORDS or chars > _BATCH_CHARS:

@@ -77,6 +77,26 @@ def test_one_bad_record_costs_only_itself(ledger, spool, caplog):
     assert ["negative" in file.read_text() for file in spool.rglob("*.refused")] == [True]
 
 
+def test_the_caller_neither_builds_records_nor_has_to_keep_its_lists(store):
+    readers = set()
+
+    class LazyOrigins:
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, row):
+            readers.add(threading.current_thread())
+            return Origin(str(row), 1)
+
+    _, samples, verdicts = results("abc")
+    with closing(Recorder(str(store.path), "run")) as recorder:
+        recorder.record(LazyOrigins(), samples, verdicts)
+        verdicts.clear()
+        assert recorder.flush(PATIENCE)
+    assert len(stored(store)) == 3
+    assert threading.current_thread() not in readers
+
+
 def test_text_is_off_by_default(store):
     assert not {"response", "prompt", "ground_truth"} & record_one(store, Sample("s", "r", "g", prompt="p"), 0).keys()
 

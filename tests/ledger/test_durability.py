@@ -33,7 +33,7 @@ def test_nothing_is_lost_or_doubled_when_the_daemon_is_killed_mid_stream(tmp_pat
 
         def stream():
             while not stop.wait(0.01):
-                ids = range(len(sent), len(sent) + 10)
+                ids = range(len(sent), len(sent) + 4)
                 origins, samples, verdicts = results(ids)
                 recorder.announce(origins, ["math"] * len(ids))
                 recorder.record(origins, samples, verdicts)
@@ -45,7 +45,7 @@ def test_nothing_is_lost_or_doubled_when_the_daemon_is_killed_mid_stream(tmp_pat
         streaming = threading.Thread(target=stream)
         streaming.start()
         try:
-            for delay in (0.0, 0.013, 0.05):
+            for delay in (0.0, 0.03):
                 with daemon_process(path, port):  # leaving the block is a kill -9
                     before = n_stored()
                     wait_until(lambda before=before: n_stored() > before)

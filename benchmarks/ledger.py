@@ -1,0 +1,205 @@
+"""The daemon's intake, metrics and memory as a ledger grows, and what recording adds to a manager.
+
+Run: python -m benchmarks.ledger [--records N] [--data DIR]
+"""
+
+import argparse
+import asyncio
+import gzip
+import json
+import random
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from reward_managers.ledger.remote import Remote
+
+_BATCH, _GROUP, _STEP = 500, 10, 10_000
+_MANAGER_ROWS = 2048
+_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def _step_bodies(step: int) -> list[bytes]:
+    """Records as a recorder writes them, with random ids as in verl."""
+    rng = random.Random(step)
+    records = []
+    for _ in range(_STEP // _GROUP):
+        group, source = str(uuid.UUID(int=rng.getrandbits(128))), rng.choice(["openai/gsm8k", "math_dapo", "taco"])
+        for member in range(_GROUP):
+            failed, score, penalty = rng.random() < 0.01, float(rng.random() < 0.4), min(0.0, rng.uniform(-1, 4))
+            records.append(
+                {
+                    "rollout_id": f"{group}_{member}",
+                    "step": step,
+                    "split": "train",
+                    "data_source": source,
+                    "group_id": group,
+                    "status": "timeout" if failed else "ok",
+                    "cause": "deadline passed: no result after 5 s" if failed else None,
+                    "reward": score + penalty,
+                    "score": score,
+                    "answer": str(rng.randrange(1000)),
+                    "components": {"acc": score, "overlong_reward": penalty},
+                    "seconds": round(rng.random() / 100, 6),
+                    "traces": [{"prompt_tokens": 80, "response_tokens": rng.randrange(1, 4000)}],
+                }
+            )
+    return [json.dumps(records[start : start + _BATCH]).encode() for start in range(0, _STEP, _BATCH)]
+
+
+@contextmanager
+def _daemon(path: Path) -> Iterator[tuple[psutil.Process, Remote]]:
+    command = [sys.executable, "-m", "reward_managers", "daemon", "--db", str(path), "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout is not None
+            yield psutil.Process(process.pid), Remote(process.stdout.readline().split()[-1], timeout=120)
+        finally:
+            process.terminate()
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def _bare_sqlite_rate(path: Path) -> float:
+    """The peer: the same batches parsed and committed as durably, with no HTTP, validation or merging."""
+    bodies = [body for step in range(3) for body in _step_bodies(step)]
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE t (id PRIMARY KEY, json)")
+        start = time.perf_counter()
+        for body in bodies:
+            with db:
+                db.executemany(
+                    "INSERT INTO t VALUES (?, ?)", [(r["rollout_id"], json.dumps(r)) for r in json.loads(body)]
+                )
+        return len(bodies) * _BATCH / (time.perf_counter() - start)
+
+
+def _measure_daemon(folder: Path, n_steps: int) -> None:
+    total, rates, memory = n_steps * _STEP, [], []
+    with _daemon(folder / "ledger.db") as (process, remote):
+        remote.runs()
+        for step in range(n_steps):
+            bodies = _step_bodies(step)
+            cpu = sum(process.cpu_times()[:2])
+            seconds = sum(_seconds(partial(remote.add, "bench", body)) for body in bodies)
+            rates.append((seconds, sum(process.cpu_times()[:2]) - cpu))
+            if step == 0:
+                alone = statistics.median(_seconds(partial(remote.metrics, "bench", 0)) for _ in range(9))
+            memory.append(process.memory_info().rss / 2**20)
+        latencies = [_seconds(partial(remote.metrics, "bench", step)) for step in range(0, n_steps, 1 + n_steps // 25)]
+        start = time.perf_counter()
+        counted = sum(tally["n_rollouts"] for summary in remote.steps("bench") for tally in summary["tallies"])
+        first_overview = time.perf_counter() - start
+        next_overview = _seconds(partial(remote.steps, "bench"))
+        memory_after_reads = process.memory_info().rss / 2**20
+    if counted != total:
+        raise SystemExit(f"The daemon holds {counted:,} of the {total:,} records sent.")
+    wall, cpu = (sum(column) for column in zip(*rates, strict=True))
+    peer, full = _bare_sqlite_rate(folder / "peer.db"), statistics.median(latencies)
+    print(f"{total:,} records over HTTP, in batches of {_BATCH} and steps of {_STEP:,}")
+    print(f"  intake    {total / wall:,.0f} records/s (target 10,000); {total / cpu:,.0f} per CPU second of the daemon")
+    print(f"            {total / wall / peer:.2f} times bare SQLite inserts ({peer:,.0f} records/s)")
+    print(f"  metrics   {1000 * full:.0f} ms for a step (target 100), at most {1000 * max(latencies):.0f} ms")
+    print(f"            {full / alone:.2f} times as long as with only that step stored")
+    print(f"  overview  {first_overview:.2f} s for all steps, as for check and the page; then {next_overview:.3f} s")
+    print(f"  memory    {memory[n_steps // 10]:.0f} MiB at a tenth, {memory[-1]:.0f} at the end, ", end="")
+    print(f"{memory_after_reads:.0f} after the reads")
+    print(f"  file      {(folder / 'ledger.db').stat().st_size / total:.0f} bytes a record")
+
+
+def _problems(data: Path | None) -> list[tuple[str, str]]:
+    if data is None:
+        working = "Each crate holds {0} jars, and one more is on the shelf, so we add them up carefully. " * 5
+        return [(working.format(n) + f"\n#### {n + 1}", str(n + n % 2)) for n in range(_MANAGER_ROWS)]
+    with gzip.open(data / "gsm8k_solutions.jsonl.gz", "rt") as file:
+        return [(row["response"], row["ground_truth"]) for row in map(json.loads, file)][:_MANAGER_ROWS]
+
+
+def _batch(tokenizer: Any, problems: list[tuple[str, str]]) -> Any:
+    import numpy as np
+    import torch
+    from verl import DataProto
+
+    tokenizer.padding_side = "right"
+    responses = tokenizer([response for response, _ in problems], padding=True, return_tensors="pt")
+    prompts = torch.full((len(problems), 64), 100)
+    mask = torch.cat([torch.ones_like(prompts), responses["attention_mask"]], dim=1)
+    columns = {
+        "data_source": ["openai/gsm8k"] * len(problems),
+        "reward_model": [{"ground_truth": truth} for _, truth in problems],
+        "uid": [f"group-{row // 8}" for row in range(len(problems))],
+    }
+    return DataProto.from_dict(
+        tensors={"prompts": prompts, "responses": responses["input_ids"], "attention_mask": mask},
+        non_tensors={name: np.array(values, dtype=object) for name, values in columns.items()},
+    )
+
+
+def _measure_manager(folder: Path, data: Path | None, repeats: int) -> None:
+    from transformers import AutoTokenizer
+
+    from reward_managers import NaiveRewardManager
+
+    tokenizer = AutoTokenizer.from_pretrained(_TOKENIZER)
+    batch = _batch(tokenizer, _problems(data))
+    rows = [batch[row : row + 1] for row in range(len(batch))]
+
+    async def loop(manager: NaiveRewardManager) -> None:
+        await asyncio.gather(*map(manager.run_single, rows))
+
+    protocols: dict[str, Callable[[NaiveRewardManager], object]] = {
+        "batch call": lambda manager: manager(batch),
+        "reward loop": lambda manager: asyncio.run(loop(manager)),
+    }
+    print(f"A manager with the built-in verifier on {len(batch):,} rows, with a ledger against without (target +5%)")
+    for name, call in protocols.items():
+        ledger = str(folder / f"{name}.db")
+        with NaiveRewardManager(tokenizer) as plain, NaiveRewardManager(tokenizer, ledger=ledger) as recording:
+            recorder = recording.scorer.recorder
+            assert recorder is not None
+            times: dict[NaiveRewardManager, list[tuple[float, float]]] = {plain: [], recording: []}
+            for repeat in range(repeats + 1):
+                for manager in (plain, recording) if repeat % 2 else (recording, plain):
+                    cpu = time.thread_time()
+                    times[manager].append((_seconds(partial(call, manager)), time.thread_time() - cpu))
+                    recorder.flush(60)
+        with closing(sqlite3.connect(ledger)) as db:
+            if db.execute("SELECT count(*) FROM rollouts").fetchone()[0] != (repeats + 1) * len(batch):
+                raise SystemExit("The manager did not record every row.")
+        for index, clock in ((1, "caller's CPU"), (0, "wall clock")):
+            off, on = ([run[index] for run in times[manager][1:]] for manager in (plain, recording))
+            low, median, high = statistics.quantiles([b / a - 1 for a, b in zip(off, on, strict=True)], n=4)
+            print(f"  {name:12}{clock:14}{median:+.1%} (quartiles {low:+.1%} to {high:+.1%}) ", end="")
+            print(f"on {1000 * statistics.median(off):.0f} ms")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--records", type=int, default=1_000_000)
+    parser.add_argument("--repeats", type=int, default=21, help="of each manager call")
+    parser.add_argument(
+        "--data", type=Path, help="a folder with gsm8k_solutions.jsonl.gz; default: generated responses"
+    )
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        _measure_daemon(Path(folder), max(1, args.records // _STEP))
+        _measure_manager(Path(folder), args.data, args.repeats)
+
+
+if __name__ == "__main__":
+    main()
