@@ -1,6 +1,7 @@
 """Short factual answers in `<answer>` tags, as Search-R1 writes them."""
 
 import json
+import numbers
 import reprlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,6 +16,7 @@ from reward_managers.verifiers.base import Runtime, Verifier
 _OPEN, _CLOSE = "<answer>", "</answer>"
 _MATCHERS = {"exact": qa_text.exact, "substring": qa_text.substring, "f1": qa_text.f1}
 _MAX_ANSWER_CHARS = 20_000
+_REMEMBERED_GROUPS = 1024
 # verl's rule against a policy that repeats its tags.
 _MAX_TAGS, _REPEATED_TAGS_FACTOR = 10, 0.25
 
@@ -28,20 +30,30 @@ class QAVerifier(Verifier):
 
     def __init__(self, options: QAOptions) -> None:
         self.match = _MATCHERS[options.match]
+        self._recent: dict[tuple[str, ...], set[qa_text.Phrase]] = {}
 
     def at_once(self, sample: Sample) -> Score:
-        targets = _targets(sample.ground_truth)
+        targets = self._phrases(_targets(sample.ground_truth))
         answer = _last_answer(sample.response)
         if not answer or len(answer) > _MAX_ANSWER_CHARS:
             return Score(0.0)
-        given = qa_text.words(answer)
-        value = max(self.match(given, qa_text.words(target)) for target in targets)
+        given = qa_text.phrase(answer)
+        value = max(self.match(given, target) for target in targets)
         if max(sample.response.count(_OPEN), sample.response.count(_CLOSE)) > _MAX_TAGS:
             return Score(value * _REPEATED_TAGS_FACTOR, {"acc": value}, answer)
         return Score(value, answer=answer)
 
     async def verify(self, sample: Sample, runtime: Runtime) -> Score:
         return self.at_once(sample)
+
+    def _phrases(self, targets: tuple[str, ...]) -> set[qa_text.Phrase]:
+        """Remembered, since a group's samples share their targets, of which there may be dozens."""
+        phrases = self._recent.get(targets)
+        if phrases is None:
+            if len(self._recent) >= _REMEMBERED_GROUPS:
+                self._recent.clear()
+            phrases = self._recent[targets] = set(map(qa_text.phrase, set(map(str.lower, targets))))
+        return phrases
 
 
 def for_source(data_source: str, overrides: Mapping[str, Any]) -> Verifier | None:
@@ -58,11 +70,13 @@ def ground_truth_problem(ground_truth: Any) -> str | None:
 
 
 def _last_answer(response: str) -> str | None:
-    start = response.rfind(_OPEN, 0, max(0, response.rfind(_CLOSE)))
-    return None if start < 0 else response[start + len(_OPEN) : response.index(_CLOSE, start)].strip()
+    """An answer inside a think block is a draft."""
+    reply = response.rpartition("</think>")[2].partition("<think>")[0]
+    start = reply.rfind(_OPEN, 0, max(0, reply.rfind(_CLOSE)))
+    return None if start < 0 else reply[start + len(_OPEN) : reply.index(_CLOSE, start)].strip()
 
 
-def _targets(ground_truth: Any) -> list[str]:
+def _targets(ground_truth: Any) -> tuple[str, ...]:
     """The accepted answers in `{"target": ...}`, a list, a string or a number, or in the JSON text of the first two."""
     given = ground_truth
     if isinstance(given, str) and given.startswith(('{"', '["')):
@@ -73,9 +87,15 @@ def _targets(ground_truth: Any) -> list[str]:
     if hasattr(given, "tolist"):
         given = given.tolist()
     listed = given if isinstance(given, list | tuple) else [given]
-    listed = [int(item) if isinstance(item, float) and item.is_integer() else item for item in listed]
-    targets = [str(item) for item in listed if isinstance(item, str | int | float) and item == item]
-    targets = [target for target in targets if target.strip()]
+    texts = (item if isinstance(item, str) else _number_text(item) for item in listed)
+    targets = tuple(filter(str.strip, texts))
     if not targets:
         raise SampleFailure(Status.ERROR, "the ground truth has no target answer", reprlib.repr(ground_truth))
     return targets
+
+
+def _number_text(item: Any) -> str:
+    """Empty for anything but a number. A table reader may have made 1969 a float."""
+    if not isinstance(item, numbers.Real) or item != item:
+        return ""
+    return str(item).removesuffix(".0")

@@ -18,7 +18,7 @@ from reward_managers.verifiers.judges.service import Service, ServiceOptions
 from reward_managers.verifiers.loading import load_object
 from reward_managers.verifiers.qa import QAOptions, QAVerifier
 from reward_managers.verifiers.sources import BUILTIN_SOURCES, Builtin, builtin_for, similar_source
-from reward_managers.verifiers.verl_default import VerlVerifier
+from reward_managers.verifiers.verl_default import VerlVerifier, load_default
 
 # A part's name becomes a key of the extra info and a column of scored files.
 _TAKEN_NAMES = (
@@ -128,7 +128,8 @@ class Builder:
         return verifier
 
     def _verl(self, given: dict[str, Any], where: str) -> Verifier:
-        return VerlVerifier(_VerlOptions.parse(given, where).isolation or self._isolation)
+        isolation = _VerlOptions.parse(given, where).isolation or self._isolation
+        return VerlVerifier(load_default(), isolation=isolation)
 
     def _judge(self, given: dict[str, Any], where: str) -> Verifier:
         options = JudgeOptions.parse(given, where)

@@ -1,22 +1,26 @@
 """verl's own default function as a verifier, for runs whose rewards must not change."""
 
 from copy import copy
+from importlib.util import find_spec
+from typing import Any
 
 from reward_managers.errors import ConfigError
-from reward_managers.types import Isolation
 from reward_managers.verifiers.base import Verifier
 from reward_managers.verifiers.function import FunctionVerifier
 from reward_managers.verifiers.loading import load_object
 from reward_managers.verifiers.sources import SIGNED_SOURCES, VERL_SOURCES, matches, unknown_source
 
 
+def load_default() -> Any:
+    if find_spec("verl") is None:
+        raise ConfigError(
+            "The verifier `verl` needs verl. In your clone of reward-managers, run: pip install '.[verl]'"
+        )
+    return load_object("pkg://verl.utils.reward_score", "default_compute_score")
+
+
 class VerlVerifier(FunctionVerifier):
-    def __init__(self, isolation: Isolation) -> None:
-        try:
-            function = load_object("pkg://verl.utils.reward_score", "default_compute_score")
-        except ConfigError as error:
-            raise ConfigError(f"{error}. In your clone of reward-managers, run: pip install '.[verl]'") from error
-        super().__init__(function, isolation=isolation)
+    """Its lowest score depends on the source: a 0 for a failure on `math_dapo` would beat a wrong answer's -1."""
 
     def for_source(self, data_source: str) -> Verifier:
         if not matches(data_source, VERL_SOURCES):

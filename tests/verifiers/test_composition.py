@@ -1,11 +1,13 @@
 import asyncio
 import itertools
 import json
+import re
 
 import numpy as np
 import pytest
 
-from reward_managers.types import Sample, Score, Status
+from reward_managers.ledger.reading import read_rollouts
+from reward_managers.types import Origin, Sample, Score, Status
 from reward_managers.verifiers.base import Verifier
 from reward_managers.verifiers.routing import build_verifier
 from tests.support.model_server import Reply, verdict
@@ -167,3 +169,17 @@ def test_a_cascades_threshold_and_partial_credit(grade):
     assert grade({"type": "cascade", "parts": {"a": returns(0.5), "b": returns(0)}}).score == 0.5
     assert grade({"type": "cascade", "parts": {"a": returns(0.5), "b": returns(1)}}).score == 1
     assert grade({"type": "cascade", "parts": {"a": returns(0.5, threshold=0.5), "b": returns(1)}}).score == 0.5
+
+
+def test_components_and_causes_reach_the_ledger_but_the_key_does_not(scorer_for, server, judge, tmp_path, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", "made-up-Zq81xV7")
+    server.script = [lambda request: Reply(request.headers["Authorization"], 401)]
+    task = {"type": "cascade", "parts": {"rule": "math", "judge": {**judge, "api_key_env": "JUDGE_KEY"}}}
+    ledger = str(tmp_path / "ledger.db")
+    scorer = scorer_for({"parts": {"task": task, "layout": "format"}}, ledger=ledger, ledger_text_chars=1000)
+    scorer.score([Sample("any", response, "7") for response in (RIGHT, WRONG)], [Origin("a", 1), Origin("b", 1)])
+    scorer.close()
+    right, failed = read_rollouts(ledger)
+    assert right["components"].items() >= {"task": 1, "task/rule": 1, "task/judge/used": False, "layout": 0}.items()
+    assert re.fullmatch(r"task: judge: \S+ answered HTTP 401: Bearer \*+", failed["cause"])
+    assert not any(b"Zq81" in file.read_bytes() for file in tmp_path.glob("ledger.db*"))

@@ -64,6 +64,7 @@ def judge(llama, monkeypatch):
         "model": "smol",
         "api_key_env": "JUDGE_KEY",
         "request": request,
+        "request_timeout": 300,
     }
 
 

@@ -7,13 +7,13 @@ import socket
 import time
 import traceback
 from email.utils import formatdate
-from types import SimpleNamespace
 from urllib.parse import quote
 
 import cloudpickle
 import pytest
 
 from reward_managers.errors import ConfigError, SampleFailure, ScoringError
+from reward_managers.scoring.runtime import LocalRuntime
 from reward_managers.types import Sample, Status
 from reward_managers.verifiers.routing import build_verifier
 from tests.support.model_server import ModelServer, Reply, completion, verdict
@@ -140,6 +140,7 @@ def test_waiting_for_a_limit_does_not_count_against_the_deadline(scorer_for, ser
     results = scorer_for({**judge, **limit}, compute_score_timeout=2).score(samples(25))
     assert {result.status for result in results} == {Status.OK}
     assert server.requests[-1].at - server.requests[0].at > 2
+    assert delay <= results[-1].seconds <= 2
 
 
 @pytest.mark.parametrize(
@@ -164,7 +165,7 @@ def test_the_key_reaches_the_server_and_nothing_else(server, judge, monkeypatch,
 
     async def fail():
         with pytest.raises(SampleFailure) as raised:
-            await verifier.verify(samples(1)[0], SimpleNamespace(timeout=60, peers=1, concurrency=None))
+            await verifier.verify(samples(1)[0], LocalRuntime(timeout=60))
         pickled = cloudpickle.dumps([verifier, raised.value])
         await verifier.aclose()
         return raised.value, pickled

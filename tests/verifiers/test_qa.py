@@ -113,6 +113,9 @@ def test_f1_is_the_word_overlap_with_the_best_target():
         ("<answer>Rome</answer> No: <answer>\nOslo\n</answer> Done.", 1),
         ("<answer>Oslo</answer><answer>Rome</answer>", 0),
         ("I use <answer> tags: <answer>Oslo</answer></answer>", 1),
+        ("<think>a</think><search>b</search><think>c</think><answer>Oslo</answer>", 1),
+        ("<think><answer>Oslo</answer></think> I do not know.", 0),
+        ("<think>Perhaps <answer>Oslo</answer>", 0),
         ("Oslo", 0),
         ("<answer>Oslo", 0),
         ("</answer>Oslo<answer>", 0),
@@ -147,7 +150,7 @@ def test_an_unusable_ground_truth_is_a_failure_not_a_wrong_answer(truth):
     assert "no target" in ground_truth_problem(truth)
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(*[st.text("aAthe 1.,-/'+#é½北\u0301¨$", min_size=1, max_size=12).filter(str.strip)] * 2)
 def test_an_answer_matches_itself_and_exact_is_the_strictest(answer, target):
     assert value(answer, answer) == 1

@@ -175,7 +175,14 @@ def test_a_verifier_in_place_of_the_mapping_is_explained():
 
 def test_hydra_overrides():
     key = "+reward.reward_kwargs.verifiers"
-    config = compose([f"{key}={{my_*:openai/gsm8k,org/set:{{type:qa}}}}", f"{key}.org/set.match=substring"])
+    config = compose(
+        [
+            f"{key}={{my_*:openai/gsm8k,org/set:{{type:qa}}}}",
+            f"{key}={{org/set:{{match:substring}}}}",
+            f"{key}.other=qa",
+        ]
+    )
+    assert config.reward.reward_kwargs.verifiers.other == "qa"
     samples = [Sample("my_1", "#### 7", "7"), Sample("org/set", "<answer>It is 7.</answer>", "7")]
     with scorer_from_config(config) as scorer:
         assert [verdict.score for verdict in scorer.score(samples)] == [1, 1]

@@ -103,14 +103,17 @@ class Service:
                 await connection.limiter.turn(len(data) // _BYTES_PER_TOKEN + reply_tokens)
                 started = time.monotonic()
                 reply = await self._request(connection.session, url, data, min(left, self.options.request_timeout))
+                spent = time.monotonic() - started
+                runtime.count_time(spent)
                 if not isinstance(reply, _Setback):
                     return reply
                 pause = max(reply.retry_after, self._backoff(attempt))
-                left -= time.monotonic() - started + pause
+                left -= spent + pause
                 if reply.transient and reply.retry_after < runtime.timeout:
                     connection.limiter.pause(reply.retry_after)  # it is meant for every sample
                 if not reply.transient or left <= 0 or attempt == self.options.retries:
                     break
+                runtime.count_time(pause)
                 await asyncio.sleep(pause)
         raise reply.failure
 

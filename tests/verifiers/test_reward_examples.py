@@ -1,0 +1,79 @@
+"""The YAML in recipes/rewards and in the docs."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from omegaconf import OmegaConf
+
+from reward_managers.cli.main import main
+from reward_managers.scoring.build import compose, scorer_from_config
+from reward_managers.types import Sample, Status
+from tests.support.model_server import Reply, verdict
+
+ROOT = Path(__file__).parents[2]
+DOCS = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("verifiers.md", "judges.md"))
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", DOCS, re.DOTALL)
+
+
+def score_recipe(name, folder):
+    recipe, out = ROOT / "recipes/rewards" / name, folder / "out.jsonl"
+    assert main(["score", f"{recipe}.jsonl", "--config", f"{recipe}.yaml", "-o", str(out)]) == 0
+    rows = [json.loads(line) for line in out.read_text().splitlines()]
+    assert {row["status"] for row in rows} == {"ok"}
+    return rows
+
+
+@pytest.mark.slow
+def test_the_mixed_recipe(tmp_path):
+    rows = score_recipe("mixed", tmp_path)
+    assert [row["reward"] for row in rows] == pytest.approx([1.1, -0.9, 1, 1, 0.8, 0, 1, 0])
+    assert [row["acc"] for row in rows] == pytest.approx([1, 0, 1, 1, 0.8, 1, 1, 0])
+
+
+def test_the_judged_recipe(tmp_path, server, monkeypatch):
+    monkeypatch.setenv("JUDGE_URL", server.url)
+    monkeypatch.setenv("JUDGE_MODEL", "grader")
+    server.script = [lambda request: verdict("correct" if "Tejo" in request.material else 3)(request)]
+    assert [row["reward"] for row in score_recipe("judged", tmp_path)] == [1, 1, 0.75]
+    assert len(server.requests) == 2
+    assert any("Why does ice float?" in request.material for request in server.requests)
+
+
+def model_reply(request):
+    if request.path == "/classify":
+        return Reply({"data": [{"probs": [1.0]}]})
+    grade = 10 if "whole number" in request.body["messages"][0]["content"] else "correct"
+    return Reply({"choices": [{"message": {"content": json.dumps({"verdict": grade})}}]})
+
+
+@pytest.mark.parametrize("example", blocks("yaml"), ids=lambda example: example.partition(":")[0])
+def test_each_example_in_the_docs_rewards_a_right_answer(example, scorer_for, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("JUDGE_API_KEY", "made-up")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_rewards.py").write_text(blocks("python")[0])
+    server.script = [model_reply]
+    config = OmegaConf.create(re.sub(r"http://localhost:\d+", server.url, example))
+    verifiers = OmegaConf.select(config, "reward.reward_kwargs.verifiers", default=config)
+    samples = [
+        Sample(
+            "openai/gsm8k" if key == "*" else key.replace("*", "1"),
+            r"<think>So.</think>\boxed{6} <answer>6</answer>",
+            {"number": "6"} if key == "quiz" else "6",
+        )
+        for key in verifiers
+    ]
+    results = scorer_for(None, verifiers=verifiers).score(samples)
+    assert [(result.status, result.score >= 1) for result in results] == [(Status.OK, True)] * len(samples)
+
+
+def test_the_overrides_in_the_docs():
+    [overrides] = [block for block in blocks("sh") if block.startswith("+")]
+    samples = [Sample(source, "<answer>6</answer>", "6") for source in ("my_algebra", "school_1", "org/trivia")]
+    with scorer_from_config(compose(shlex.split(overrides))) as scorer:
+        assert [result.score for result in scorer.score(samples)] == [1, 1, 1]
