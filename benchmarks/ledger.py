@@ -5,6 +5,7 @@ Run: python -m benchmarks.ledger [--records N] [--data DIR]
 
 import argparse
 import asyncio
+import gc
 import gzip
 import json
 import random
@@ -143,6 +144,7 @@ def _batch(tokenizer: Any, problems: list[tuple[str, str]]) -> Any:
         "data_source": ["openai/gsm8k"] * len(problems),
         "reward_model": [{"ground_truth": truth} for _, truth in problems],
         "uid": [f"group-{row // 8}" for row in range(len(problems))],
+        "session_id": [row % 8 for row in range(len(problems))],
     }
     return DataProto.from_dict(
         tensors={"prompts": prompts, "responses": responses["input_ids"], "attention_mask": mask},
@@ -158,6 +160,8 @@ def _measure_manager(folder: Path, data: Path | None, repeats: int) -> None:
     tokenizer = AutoTokenizer.from_pretrained(_TOKENIZER)
     batch = _batch(tokenizer, _problems(data))
     rows = [batch[row : row + 1] for row in range(len(batch))]
+    # A full collection of torch's and verl's objects takes longer than a call, and would fall on one side by chance.
+    gc.freeze()
 
     async def loop(manager: NaiveRewardManager) -> None:
         await asyncio.gather(*map(manager.run_single, rows))
@@ -175,6 +179,9 @@ def _measure_manager(folder: Path, data: Path | None, repeats: int) -> None:
             times: dict[NaiveRewardManager, list[tuple[float, float]]] = {plain: [], recording: []}
             for repeat in range(repeats + 1):
                 for manager in (plain, recording) if repeat % 2 else (recording, plain):
+                    for part in (batch, *rows):
+                        part.meta_info["global_steps"] = repeat
+                    gc.collect()
                     cpu = time.thread_time()
                     times[manager].append((_seconds(partial(call, manager)), time.thread_time() - cpu))
                     recorder.flush(60)
@@ -191,7 +198,7 @@ def _measure_manager(folder: Path, data: Path | None, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=21, help="of each manager call")
+    parser.add_argument("--repeats", type=int, default=15, help="of each manager call")
     parser.add_argument(
         "--data", type=Path, help="a folder with gsm8k_solutions.jsonl.gz; default: generated responses"
     )

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 from multiprocessing.util import Finalize
@@ -11,7 +11,7 @@ from typing import Any
 
 from reward_managers.errors import ConfigError, InputError, LedgerError
 from reward_managers.ledger.encoding import announcement, result
-from reward_managers.ledger.outbox import Entry, Outbox
+from reward_managers.ledger.outbox import Encode, Outbox
 from reward_managers.ledger.reading import Ledger, is_url, locate, open_ledger
 from reward_managers.ledger.record import check_run_name
 from reward_managers.ledger.remote import RefusedError, Remote
@@ -94,17 +94,14 @@ class Recorder:
                     self._start()
         return self._outbox
 
-    def _put(self, encode: Callable[..., dict[str, Any]], *columns: Sequence[Any]) -> None:
+    def _put(self, encode: Encode, *columns: Sequence[Any]) -> None:
         try:
             outbox = self._live_outbox()
         except RuntimeError as error:  # the file is unusable now, or the interpreter is exiting
             self._outbox.lose(f"cannot record after close: {error}")
             return
-        if len(set(map(len, columns))) == 1:
-            # A list may be reused by the caller. A lazy sequence is read on the outbox's thread.
-            outbox.put(Entry(encode, [column.copy() if isinstance(column, list) else column for column in columns]))
-        else:
-            outbox.lose(f"the sequences to record differ in length: {[len(column) for column in columns]}")
+        # The caller may reuse a list. A lazy sequence is read on the outbox's thread.
+        outbox.put(encode, [tuple(column) if isinstance(column, list) else column for column in columns])
 
 
 def _probe(url: str) -> None:

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from reward_managers.errors import InputError, LedgerError
 from reward_managers.ledger.reading import Ledger
@@ -20,25 +20,22 @@ logger = logging.getLogger(__name__)
 _BATCH_RECORDS = 500
 _BATCH_CHARS = 1_000_000
 _MAX_HELD_BYTES = 256 * 2**20
-# Short, because Ray ends an actor without running its exit handlers.
-_GATHER_SECONDS = 0.01
-_GATHER_TO_SPOOL_SECONDS = 0.1
+# Both are short, because Ray ends an actor without running its exit handlers.
+_LULL_SECONDS = 0.02
+_MAX_GATHER_SECONDS = 0.5
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 2.0
 _IDLE_SECONDS = 5.0
 
 
-class Entry(NamedTuple):
-    """Records still to be made, off the caller's thread: `encode` takes one value of each column."""
-
-    encode: Callable[..., dict[str, Any]]
-    columns: Sequence[Sequence[Any]]
+Encode = Callable[..., dict[str, Any]]
+"""Makes a record of one value from each column."""
 
 
 class Outbox:
     def __init__(self, ledger: Ledger, run: str, spool: Spool) -> None:
         self._ledger, self._run, self._spool = ledger, run, spool
-        self._entries: deque[Entry] = deque()
+        self._entries: deque[tuple[Encode, Sequence[Sequence[Any]]]] = deque()
         self._held: deque[Batch] = deque()  # made, and neither delivered nor spooled
         self._spooled: deque[Path] = deque()
         self._flushes: deque[threading.Event] = deque()
@@ -54,8 +51,8 @@ class Outbox:
         self._thread = threading.Thread(target=self._work, name="reward-managers-ledger", daemon=True)
         self._thread.start()
 
-    def put(self, entry: Entry) -> None:
-        self._entries.append(entry)
+    def put(self, encode: Encode, columns: Sequence[Sequence[Any]]) -> None:
+        self._entries.append((encode, columns))
         self._wake()
 
     def flush(self, timeout: float) -> bool:
@@ -95,12 +92,16 @@ class Outbox:
             self._wakes.put(None)
 
     def _wait_for_work(self) -> None:
-        retry_in = max(_GATHER_SECONDS, self._retry_at - time.monotonic())
+        retry_in = max(_LULL_SECONDS, self._retry_at - time.monotonic())
         try:
             self._wakes.get(timeout=retry_in if self._held or self._spooled else _IDLE_SECONDS)
         except queue.Empty:
             return
-        time.sleep(_GATHER_TO_SPOOL_SECONDS if self._down and not self.stopping else _GATHER_SECONDS)
+        # Wait for a lull: while records pour in, this thread would take the interpreter from their scorer.
+        deadline, seen = time.monotonic() + _MAX_GATHER_SECONDS, 0
+        while seen < len(self._entries) and time.monotonic() < deadline and not (self._flushes or self.stopping):
+            seen = len(self._entries)
+            time.sleep(_LULL_SECONDS)
         while not self._wakes.empty():
             self._wakes.get()
 
@@ -132,6 +133,9 @@ class Outbox:
             chars = 0
             for _ in range(len(self._entries)):
                 encode, columns = self._entries.popleft()
+                if len(set(map(len, columns))) > 1:
+                    self.lose(f"the sequences to record differ in length: {[len(column) for column in columns]}")
+                    continue
                 for row in range(len(columns[0])):
                     try:
                         lines.append(to_json(encode(*[column[row] for column in columns])))

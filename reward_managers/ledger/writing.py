@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import pydantic_core
+
 from reward_managers import __version__
 from reward_managers.ledger.record import Record, escape_surrogates, status_of, to_json
 
@@ -110,8 +112,9 @@ def _row(step_id: int, record: Record) -> tuple[Any, ...]:
         response_tokens,
         record.get("seconds"),
         record.get("version"),
-        to_json(components) if components else None,
+        # Faster than `to_json`, and these two hold no surrogates.
+        pydantic_core.to_json(components).decode() if components else None,
         cause and escape_surrogates(cause),
         answer and escape_surrogates(answer),
-        to_json(traces) if traces else None,
+        pydantic_core.to_json(traces).decode() if traces else None,
     )
