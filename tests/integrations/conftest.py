@@ -1,0 +1,38 @@
+import tempfile
+from contextlib import contextmanager
+
+import pytest
+
+
+@contextmanager
+def _cluster():
+    import ray
+    from ray.cluster_utils import Cluster
+
+    # A folder of its own keeps this cluster's address from any other Ray here. Socket paths must be short.
+    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_TMPDIR", folder)
+        patch.setenv("VLLM_NO_USAGE_STATS", "1")
+        head = {"num_cpus": 1, "include_dashboard": False, "object_store_memory": 100 * 2**20}
+        cluster = Cluster(initialize_head=True, head_node_args=head)
+        patch.setenv("RAY_ADDRESS", cluster.address)
+        try:
+            ray.init(address=cluster.address)
+            yield cluster
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
+
+
+@pytest.fixture(scope="module")
+def cluster(request):
+    """A new local Ray cluster of one node, whose workers can import `tests`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(request.config.rootpath))
+        with _cluster() as started:
+            yield started
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return str(tmp_path / "ledger.db")

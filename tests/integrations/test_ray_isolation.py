@@ -1,0 +1,130 @@
+"""`isolation=ray` on a real local cluster of two nodes."""
+
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from reward_managers.config import Options
+from reward_managers.errors import ConfigError
+from reward_managers.scoring.scorer import Scorer
+from reward_managers.types import Sample
+from tests.support.ray_rewards import obey, obey_in_the_actor
+
+pytestmark = pytest.mark.slow
+
+
+def scorer(function=obey, **options):
+    return Scorer(Options.parse({"isolation": "ray", **options}), function)
+
+
+def samples(words, **info):
+    return [Sample("orders", word, row, info) for row, word in enumerate(words)]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+class TestWithoutACluster:
+    def test_none_is_started(self, monkeypatch):
+        import ray
+
+        monkeypatch.setenv("RAY_ADDRESS", "local")
+        with pytest.raises(ConfigError, match="needs a running Ray cluster"):
+            scorer()
+        with socket.socket() as unheard:
+            unheard.bind(("127.0.0.1", 0))
+            monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{unheard.getsockname()[1]}")
+            with pytest.raises(ConfigError, match=r"no Ray cluster at '127\.0\.0\.1"):
+                scorer()
+        assert not ray.is_initialized()
+
+    def test_none_is_found(self, monkeypatch):
+        def init(address, **_):  # the real one could find somebody's cluster on this machine
+            raise ConnectionError(f"nothing at {address}")
+
+        monkeypatch.delenv("RAY_ADDRESS", raising=False)
+        monkeypatch.setattr("ray.init", init)
+        with pytest.raises(ConfigError, match=r"nothing at auto.*ray start"):
+            scorer()
+
+    def test_a_reward_that_cannot_travel(self):
+        lock = threading.Lock()
+        with pytest.raises(ConfigError, match="cannot send"):
+            scorer(lambda *_: lock.locked())
+
+
+@pytest.fixture(scope="module")
+def second_node(cluster):
+    return cluster.add_node(num_cpus=1, object_store_memory=100 * 2**20)
+
+
+@pytest.mark.usefixtures("second_node")
+class TestOnTwoNodes:
+    def test_same_verdicts_in_the_same_order_as_on_one_machine(self, tmp_path):
+        batch = samples(["fine"] * 9 + ["raise", "nan", "loop", "exit", ""] + ["fine"] * 9, tally=tmp_path / "tally")
+        with scorer(compute_score_timeout=3) as spread, scorer(compute_score_timeout=3, isolation="auto") as local:
+            there, here = spread.score(batch), local.score(batch)
+            nodes = {verdict.extras["node"] for verdict in there if verdict.has_reward}
+            workers = [child for pid in nodes for child in psutil.Process(pid).children(recursive=True)]
+            actors = [child for child in workers if "RewardActor" in "".join(child.cmdline())]
+            ours = [*actors, *(child for actor in actors for child in actor.children(recursive=True))]
+
+        assert [(v.status, v.reward, v.cause) for v in there] == [(v.status, v.reward, v.cause) for v in here]
+        assert [verdict.status for verdict in there[9:14]] == ["error", "invalid", "timeout", "error", "empty"]
+        assert (tmp_path / "tally").read_text() == "xx"  # once on each side
+        assert len(nodes) == len(actors) == 2
+        wait_until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in ours))
+
+    def test_built_in_verifiers_and_their_sources(self):
+        rows = [Sample("math_dapo", r"Answer: \frac{\sqrt{8}}{2}", r"\sqrt{2}"), Sample("math_dapo", "Answer: 3", "4")]
+        with scorer(None) as spread:
+            assert [verdict.reward for verdict in spread.score(rows)] == [1, -1]
+            with pytest.raises(ConfigError, match="openai/gsm8k"):
+                spread.score([Sample("gsm8k", "#### 1", "1")])
+
+    def test_a_sample_that_kills_its_actor_fails_alone_and_in_the_end(self, tmp_path):
+        batch = samples(["fine"] * 10 + ["exit"] + ["fine"] * 10, tally=tmp_path / "tally")
+        with scorer(obey_in_the_actor) as spread:
+            verdicts = spread.score(batch)
+        culprit = verdicts.pop(10)
+        assert (culprit.status, culprit.cause.partition(":")[0]) == ("error", "its Ray actor died")
+        assert [verdict.reward for verdict in verdicts] == [*range(10), *range(11, 21)]
+        assert len((tmp_path / "tally").read_text()) <= 4
+
+    def test_a_sample_that_freezes_its_actor_times_out(self, monkeypatch):
+        monkeypatch.setattr("reward_managers.integrations.ray.host._GRACE_SECONDS", 1)
+        with scorer(obey_in_the_actor, compute_score_timeout=3) as spread:
+            verdicts = spread.score(samples(["fine", "fine", "freeze", "fine"]))
+        assert [verdict.status for verdict in verdicts] == ["ok", "ok", "timeout", "ok"]
+
+    def test_a_reward_that_no_node_can_load(self):
+        class Stranded:
+            def __call__(self, *_):
+                return 1
+
+            def __reduce__(self):
+                return __import__, ("a_package_that_the_nodes_lack",)
+
+        with scorer(Stranded()) as spread, pytest.raises(ConfigError, match="a_package_that_the_nodes_lack"):
+            spread.score(samples(["fine"]))
+
+    def test_no_row_is_lost_with_a_node(self, cluster, second_node, tmp_path):
+        batch = samples(["wait"] * 40, folder=tmp_path)
+        with scorer(concurrency=8) as spread, ThreadPoolExecutor(1) as thread:
+            scoring = thread.submit(spread.score, batch)
+            try:
+                wait_until(lambda: len(list(tmp_path.glob("on-*"))) == 2)
+                cluster.remove_node(second_node, allow_graceful=False)
+            finally:
+                (tmp_path / "go").touch()
+            verdicts = scoring.result()
+        assert [(verdict.status, verdict.reward) for verdict in verdicts] == [("ok", row) for row in range(40)]
+        assert len({verdict.extras["node"] for verdict in verdicts}) == 1

@@ -1,0 +1,130 @@
+"""One reward, written once, in every host."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from reward_managers.cli.main import main as command_line
+from reward_managers.integrations.generation import Completion, Request
+from reward_managers.integrations.trl import ConfiguredReward
+from reward_managers.ledger.reading import read_rollouts
+from reward_managers.scoring.build import compose
+from tests.support.generation import ScriptedActor
+
+pytestmark = pytest.mark.slow
+
+LIMIT = 16
+FUNCTION = """
+def compute_score(data_source, solution_str, ground_truth, extra_info):
+    while solution_str == "loop":
+        pass
+    return {"nan": float("nan"), "fine": extra_info["worth"]}[solution_str]
+"""
+REWARD = f"""
+reward:
+  reward_kwargs:
+    max_resp_len: {LIMIT}
+    overlong_buffer_cfg: {{enable: true, len: 8, penalty_factor: 1.0}}
+    compute_score_timeout: 4
+    verifiers:
+      math_dapo: {{type: builtin, cutoff_penalty: 0.5}}
+      mine: {{type: function, path: FOLDER/mine.py, lowest: -2}}
+"""
+# Source, response, and the status and reward worked out by hand. Each " x" is one token, and "Answer: 7" is four.
+CASES = [
+    ("math_dapo", "Answer: 7", "ok", 1.0),
+    ("math_dapo", "Answer: 8", "ok", -1.0),
+    ("math_dapo", "", "empty", 0.0),
+    ("math_dapo", " x" * 7 + "\nAnswer: 7", "ok", 1 - 4 / 8),
+    ("math_dapo", " x" * 11 + "\nAnswer: 7", "ok", 1 - 0.5 - 8 / 8),
+    ("mine", "fine", "ok", 0.25),
+    ("mine", "", "empty", 0.0),
+    ("mine", "nan", "invalid", -2.0),
+    ("mine", "loop", "timeout", -2.0),
+    ("mine", "unknown", "error", -2.0),
+    ("mine", " x" * 10, "error", -2 - 2 / 8),
+]
+SOURCES, TEXTS = [case[0] for case in CASES], [case[1] for case in CASES]
+INFO = {"worth": 0.25}
+
+
+def verl(protocol):
+    def host(file, overrides, tokenizer, ids):
+        from reward_managers import DAPORewardManager
+        from tests.support.batches import make_batch, score
+
+        batch = make_batch(tokenizer, ids, truths=["7"] * len(ids), sources=SOURCES, extra_info=[INFO] * len(ids))
+        with DAPORewardManager(config=compose(overrides, str(file)), tokenizer=tokenizer) as manager:
+            return score(manager, protocol, batch)[0].sum(dim=1).tolist()
+
+    return host
+
+
+def trl(file, overrides, tokenizer, ids):
+    from recipes import trl_toy
+
+    rows = [{"data_source": source, "ground_truth": "7", "extra_info": INFO} for source in SOURCES]
+    with ConfiguredReward([file, *overrides], tokenizer=tokenizer) as reward:
+        trainer = trl_toy.trainer(trl_toy.config(str(file.parent), max_completion_length=LIMIT), reward_funcs=reward)
+        # Its own step from completions to rewards: before that, it fails on a completion with no tokens.
+        return trainer._calculate_rewards(rows, ["Question"] * len(ids), TEXTS, ids)[:, 0].tolist()
+
+
+def actor(file, overrides, tokenizer, ids):
+    import ray
+
+    handle = ray.remote(ScriptedActor).remote(tokenizer, [file, *overrides])
+    groups = []
+    for source, row in zip(SOURCES, ids, strict=True):
+        completion = Completion(row, "length" if len(row) == LIMIT else "stop" if row else "abort")
+        groups.append(handle.generate.remote(Request([1], source, "7", {**INFO, "script": [completion]})))
+    rewards = [group.reward_scores[0] for group in ray.get(groups)]
+    ray.get(handle.close.remote())
+    return rewards
+
+
+def score_command(*more):
+    def host(file, overrides, tokenizer, ids):
+        given, scored = file.with_name("rows.jsonl"), file.with_name("scored.jsonl")
+        rows = [
+            {"data_source": case[0], "response": case[1], "ground_truth": "7", "extra_info": INFO} for case in CASES
+        ]
+        given.write_text("\n".join(map(json.dumps, rows)))
+        options = ["-o", str(scored), "--config", str(file), "--tokenizer", tokenizer.name_or_path]
+        assert command_line(["score", str(given), *options, *overrides, *more]) == 0
+        return [json.loads(line)["reward"] for line in scored.read_text().splitlines()]
+
+    return host
+
+
+HOSTS = {
+    "verl batch": verl("batch"),
+    "verl loop": verl("loop"),
+    "trl": trl,
+    "generation actor": actor,
+    "score": score_command(),
+    "score on ray": score_command("reward.reward_kwargs.isolation=ray"),
+}
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_every_host_gives_and_records_the_same_numbers(host, cluster, tokenizer, tmp_path, ledger):
+    (tmp_path / "mine.py").write_text(FUNCTION)
+    file = tmp_path / "reward.yaml"
+    file.write_text(REWARD.replace("FOLDER", str(tmp_path)))
+    ids = [tokenizer.encode(text) for text in TEXTS]
+
+    rewards = HOSTS[host](file, ["reward_manager=dapo", f"reward.reward_kwargs.ledger={ledger}"], tokenizer, ids)
+
+    assert rewards == [reward for *_, reward in CASES]
+    recorded = [(row["data_source"], row["status"], row["reward"]) for row in read_rollouts(ledger)]
+    assert sorted(recorded) == sorted((source, status, reward) for source, _, status, reward in CASES)
+
+
+def test_the_ray_recipe(cluster, pytestconfig):
+    command = [sys.executable, "-m", "recipes.ray_cluster"]
+    printed = subprocess.run(command, cwd=pytestconfig.rootpath, stdout=subprocess.PIPE, text=True, check=True).stdout
+    rows = [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+    assert [(row["status"], row["reward"]) for row in rows] == [("ok", 1)] * 30 + [("ok", 0), ("timeout", 0)]

@@ -1,0 +1,165 @@
+"""TRL's real `GRPOTrainer` on the CPU. These run against both the oldest supported TRL and the newest."""
+
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+from collections import Counter
+from importlib.metadata import version
+
+import pytest
+
+from reward_managers.errors import InputError
+from reward_managers.integrations.trl import ConfiguredReward, RolloutRewards
+from reward_managers.ledger.reading import read_rollouts
+
+pytestmark = [pytest.mark.slow, pytest.mark.trl]
+
+THREAD = "reward.reward_kwargs.isolation=thread"
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
+    import torch
+
+    from tests.support import trl_runs
+
+    # More threads only contend, on a model this small.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield trl_runs
+    torch.set_num_threads(threads)
+
+
+def injecting(runs, folder, settings=None, **options):
+    rollout = runs.Counting()
+    rewards = RolloutRewards(rollout, **options)
+    trainer = runs.build(folder, settings, rollout_func=rewards.rollout_func, reward_funcs=rewards.reward_func)
+    return rollout, rewards, trainer
+
+
+@pytest.mark.parametrize(
+    ("settings", "n_rollouts"),
+    [({}, 2), ({"num_iterations": 2, "max_steps": 4}, 2), ({"gradient_accumulation_steps": 2}, 2)],
+)
+def test_exactly_the_injected_values_train_and_evaluate(runs, tmp_path, settings, n_rollouts):
+    rollout, _, trainer = injecting(runs, tmp_path, settings)
+    assert runs.train(trainer)
+    assert len(rollout.given) == n_rollouts
+    assert runs.logged(trainer, "rewards/injected/mean") == [statistics.fmean(given) for given in rollout.given]
+    assert runs.logged(trainer, "rewards/injected/std") == pytest.approx([*map(statistics.stdev, rollout.given)])
+    trainer.evaluate()
+    assert runs.logged(trainer, "eval_reward") == [statistics.fmean(rollout.given[-1])]
+    assert trainer.rewarded == rollout.given
+
+
+def test_a_runtime_that_strips_the_extra_keys(runs, tmp_path, ledger):
+    settings = {"eval_strategy": "steps", "eval_steps": 1, "num_generations_eval": 2}
+    rollout, rewards, trainer = injecting(runs, tmp_path, settings, ledger=ledger)
+    trainer.rollout_func = lambda *arguments: {
+        key: value for key, value in rewards.rollout_func(*arguments).items() if key != "reward"
+    }
+    trainer.reward_funcs = [lambda prompts, completions, **_: rewards.reward_func(prompts, completions)]
+    assert runs.train(trainer)
+    assert trainer.rewarded == rollout.given
+    assert len(runs.logged(trainer, "rewards/injected/mean")) == 2
+    rewards.close()
+    rows = list(read_rollouts(ledger))
+    counts = {(1, "train"): 8, (1, "val"): 6, (2, "train"): 8, (2, "val"): 6}
+    assert Counter((row["step"], row["split"]) for row in rows) == counts
+    assert [row["reward"] for row in rows] == [value for given in rollout.given for value in given]
+    assert set(Counter(row["group_id"] for row in rows if row["split"] == "val").values()) == {2}
+
+
+def test_a_runtime_that_never_calls_the_rollout(runs, tmp_path):
+    _, _, trainer = injecting(runs, tmp_path)
+    trainer.rollout_func = None
+    with pytest.raises(InputError, match="never called"):
+        trainer.train()
+
+    rollout, _, trainer = injecting(runs, tmp_path, fallback=lambda completions, **_: [*range(len(completions))])
+    trainer.rollout_func = None
+    assert runs.train(trainer)
+    assert (trainer.rewarded, rollout.given) == ([[*range(8)]] * 2, [])
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_a_configured_reward_trains_logs_and_records(runs, tmp_path, ledger, chat):
+    seen = []
+
+    def boxed(data_source, solution_str, ground_truth, extra_info):
+        seen.append(solution_str)
+        return {"score": solution_str.count("boxed") / 2, "chars": len(solution_str)}
+
+    overrides = [THREAD, f"reward.reward_kwargs.ledger={ledger}", "reward.reward_kwargs.ledger_text_chars=200"]
+    with ConfiguredReward(overrides, compute_score=boxed, name="boxes") as reward:
+        settings = {"max_completion_length": 4, "num_iterations": 2}
+        trainer = runs.build(tmp_path, settings, reward_funcs=[reward], train_dataset=runs.trl_toy.dataset(chat))
+        assert runs.train(trainer)
+        trainer.evaluate()
+
+    assert sorted(trainer.rewarded[0]) == sorted(text.count("boxed") / 2 for text in seen[:8])
+    assert runs.logged(trainer, "rewards/boxes/chars/mean") == [statistics.fmean(map(len, seen[:8]))]
+    assert runs.logged(trainer, "eval_rewards/boxes/chars/mean") == pytest.approx(
+        [statistics.fmean(map(len, seen[8:]))]
+    )
+    rows = list(read_rollouts(ledger))
+    assert Counter((row["step"], row["split"]) for row in rows) == {(1, "train"): 8, (2, "val"): 12}
+    assert {(row["traces"][0]["prompt_tokens"], row["prompt"][-1]) for row in rows} == {(4, "=")}
+    assert any(row["truncated"] for row in rows)
+
+
+@pytest.mark.parametrize("alone", [True, False])
+def test_failed_rows_leave_the_baseline_where_trl_can_do_that(runs, tmp_path, caplog, alone):
+    results = iter([1, 0, -1, math.nan] * 2)
+    overrides = [THREAD, "reward.reward_kwargs.concurrency=1", "reward.reward_kwargs.failure_score=-2"]
+    with ConfiguredReward(overrides, compute_score=lambda *_: next(results), exclude_failed=True) as reward:
+        functions = [reward] if alone else [reward, lambda completions, **_: [0] * len(completions)]
+        trainer = runs.build(tmp_path, {"max_steps": 1, "scale_rewards": "none"}, reward_funcs=functions)
+        assert runs.train(trainer)
+    able = alone and version("trl") != "1.2.0"
+    assert list(trainer._logs["advantages"]) == ([1, 0, -1, 0] if able else [1.5, 0.5, -0.5, -1.5]) * 2
+    assert ("exclude_failed is off" in caplog.text) != able
+
+
+def test_two_processes(tmp_path, pytestconfig):
+    shared = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "OMP_NUM_THREADS": "1"}
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-m", "tests.support.trl_runs", tmp_path],
+            env={**os.environ, **shared, "RANK": rank, "LOCAL_RANK": rank},
+            cwd=pytestconfig.rootpath,
+        )
+        for rank in "01"
+    ]
+    try:
+        assert [rank.wait(400) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in "01")
+
+    assert first["configured moved"] and first["injected moved"] and first["weights"] == second["weights"]
+    assert first["component"] == second["component"] == [0.5, 0.5]
+    expected = [mine + theirs for mine, theirs in zip(first["given"], second["given"], strict=True)]
+    expected[1][2] = 7
+    assert first["rewarded"] == second["rewarded"] == expected
+    assert first["mean"][0] == statistics.fmean(expected[0])
+
+    for run, n_groups in (("configured", 2), ("injected", 5)):
+        rows = list(read_rollouts(str(tmp_path / "ledger.db"), run))
+        assert list(Counter(row["group_id"] for row in rows).values()) == [4] * n_groups
+        assert {row["attempt"] for row in rows} == {0}
+    assert Counter(row["status"] for row in rows) == {"ok": 19, "invalid": 1}
+
+
+@pytest.mark.parametrize("recipe", ["trl_grpo", "trl_rollout_rewards"])
+def test_the_recipes_learn(runs, recipe):
+    from recipes import trl_grpo, trl_rollout_rewards
+
+    trainer = trl_grpo.main([]) if recipe == "trl_grpo" else trl_rollout_rewards.main()
+    rewards = runs.logged(trainer, "reward")
+    assert rewards[-1] > max(0.6, rewards[0] + 0.2)

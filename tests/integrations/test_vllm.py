@@ -1,0 +1,160 @@
+"""Against vLLM's real classes, and in real Ray. No GPU is used, so vLLM's engine core never runs."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+import time
+from collections import Counter
+from unittest import mock
+
+import pytest
+
+from reward_managers.errors import ConfigError, GenerationError
+from reward_managers.integrations.generation import Request, ScoredGenerator
+from reward_managers.ledger.reading import read_rollouts
+
+pytestmark = [pytest.mark.slow, pytest.mark.vllm]
+
+THREAD = "reward.reward_kwargs.isolation=thread"
+
+
+@pytest.fixture(autouse=True)
+def _no_usage_reports(monkeypatch):
+    monkeypatch.setenv("VLLM_NO_USAGE_STATS", "1")
+
+
+def equal(data_source, solution_str, ground_truth, extra_info):
+    return solution_str == ground_truth
+
+
+def run(tokenizer, scripts, scenario, **sampling):
+    from vllm import SamplingParams
+
+    from reward_managers.integrations.vllm import VLLMEngine
+    from tests.support.generation_vllm import ScriptedLLM
+
+    async def main():
+        llm = ScriptedLLM(tokenizer, scripts)
+        params = SamplingParams(n=len(scripts), **sampling)
+        generator = ScoredGenerator(VLLMEngine(llm, params), tokenizer, [THREAD], compute_score=equal)
+        assert params.output_kind.name == "CUMULATIVE"  # the caller's own is not changed
+        try:
+            return await scenario(llm, asyncio.create_task(generator.generate(Request([5, 6], "quiz", "one two"))))
+        finally:
+            await generator.aclose()
+            llm.shutdown()
+
+    return asyncio.run(main())
+
+
+async def result(llm, task):
+    return await task
+
+
+async def underway(llm):
+    while not any(not tokens for tokens, *_ in llm.engine_core.running.values()):
+        await asyncio.sleep(0.001)
+
+
+def test_samples_that_end_at_different_times_all_arrive_in_order(tokenizer):
+    eos, right = tokenizer.eos_token_id, tokenizer.encode("one two")
+    scripts = [(right * 4, "length"), ([*right, eos], "stop"), ([], "stop"), ([eos], "stop")]
+    group = run(tokenizer, scripts, result, logprobs=0)
+    assert [sample.token_ids for sample in group.completions] == [right * 4, [*right, eos], [eos], [eos]]
+    assert [sample.logprobs for sample in group.completions] == [[-0.5] * 8, [-0.5] * 3, [0.0], [-0.5]]
+    assert group.reward_scores == [0, 1, 0, 0]
+    assert all(verdict.has_reward for verdict in group.verdicts)
+
+
+def test_a_stop_string_is_scored_since_it_is_trained_on(tokenizer):
+    group = run(tokenizer, [(tokenizer.encode("one two three"), "length")], result, stop=["two"])
+    assert (group.reward_scores, group.completions[0].finish_reason) == ([1], "stop")
+
+
+def test_an_abort_by_the_engine(tokenizer):
+    async def abort(llm, task):
+        while len(llm.engine_core.running) != 2 or any(tokens for tokens, *_ in llm.engine_core.running.values()):
+            await asyncio.sleep(0.001)
+        await llm.abort(list(llm.output_processor.external_req_ids))
+        return await task
+
+    group = run(tokenizer, [([], None), ([7, 8, 9], None), ([tokenizer.eos_token_id], "stop")], abort)
+    assert [sample.aborted for sample in group.completions] == [True, True, False]
+    assert [verdict.status for verdict in group.verdicts] == ["empty", "ok", "ok"]
+
+
+def test_a_request_that_is_given_up_leaves_the_engine(tokenizer):
+    async def give_up(llm, task):
+        await underway(llm)
+        task.cancel()
+        while llm.engine_core.running:
+            await asyncio.sleep(0.001)
+        return len(llm.engine_core.aborted)
+
+    assert run(tokenizer, [([7], None)] * 2, give_up) == 2
+
+
+def test_the_engines_death_reaches_the_consumer_with_its_cause(tokenizer):
+    async def crash(llm, task):
+        await underway(llm)
+        llm.engine_core.resources.engine_dead = True
+        await task
+
+    with pytest.raises(GenerationError, match=r"EngineGenerateError.*fell off the bus"):
+        run(tokenizer, [([7], None)], crash)
+
+
+def test_the_actor_builds_its_engine_from_vllms_arguments_after_checking_the_rest():
+    from vllm import AsyncEngineArgs, SamplingParams
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    from reward_managers.integrations.vllm.actor import _GenerationActor
+
+    arguments = mock.NonCallableMock(AsyncEngineArgs)
+    with mock.patch.object(AsyncLLM, "from_engine_args", autospec=True) as build:
+        with pytest.raises(ConfigError, match="SamplingParams"):
+            _GenerationActor(arguments, {"n": 4})
+        with pytest.raises(ConfigError, match="dapo"):
+            _GenerationActor(arguments, SamplingParams(), ["reward_manager=dappo"])
+        build.assert_not_called()
+        _GenerationActor(arguments, SamplingParams())
+    build.assert_called_once_with(arguments)
+
+
+def test_the_engine_can_be_reached_while_the_actor_is_full(cluster, tokenizer):
+    import ray
+    from vllm import SamplingParams
+
+    from reward_managers.integrations.vllm import GenerationActor
+
+    def engine():
+        from tests.support.generation_vllm import ScriptedLLM
+
+        return ScriptedLLM(tokenizer, [([], None)])
+
+    actor = GenerationActor.remote(engine, SamplingParams(), max_pending=1)
+    requests = [Request([5], "openai/gsm8k", "1") for _ in range(3)]
+    pending = [actor.generate.remote(request) for request in requests]
+    while not ray.wait(pending[:1], timeout=0)[0]:
+        ray.get(actor.call_engine.remote("abort", requests[0].request_id))
+        time.sleep(0.05)
+    assert ray.get(pending[0]).completions[0].aborted
+    ray.get(actor.close.remote())
+    for reference in pending[1:]:
+        with pytest.raises(GenerationError):
+            ray.get(reference)
+
+
+def test_the_recipe_with_smollm2_and_a_buffer_that_two_actors_share(cluster, ledger, pytestconfig):
+    command = [sys.executable, "-m", "recipes.vllm_actor", "--cpu", f"reward.reward_kwargs.ledger={ledger}"]
+    assert os.environ["RAY_ADDRESS"] == cluster.address
+    printed = subprocess.run(command, cwd=pytestconfig.rootpath, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+    assert "The shared buffer holds 16 responses." in printed
+    assert re.search(r"val +Madrid rewards \[1\.\d+\]", printed)
+    rows = list(read_rollouts(ledger))
+    assert Counter((row["split"], row["status"]) for row in rows) == {("train", "ok"): 16, ("val", "ok"): 1}
+    novelties = [row["components"]["novelty"] for row in rows]
+    assert min(novelties) < max(novelties) == 1

@@ -1,0 +1,69 @@
+"""vLLM's real `AsyncLLM` and output processing, around a scripted core in the place of the GPU."""
+
+import asyncio
+from types import SimpleNamespace
+
+import numpy as np
+from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, EngineCoreRequest, FinishReason
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.input_processor import InputProcessor
+from vllm.v1.engine.output_processor import OutputProcessor
+from vllm.v1.outputs import LogprobsLists
+
+
+class ScriptedCore:
+    """Sample `i` of every request gets `scripts[i]`, one token a step. A script without an end goes on for ever."""
+
+    def __init__(self, scripts):
+        self.resources = SimpleNamespace(engine_dead=False)
+        self.scripts = scripts
+        self.running = {}
+        self.aborted = []
+
+    async def add_request_async(self, request):
+        index = int(request.request_id.partition("_")[0]) if "_" in request.request_id else 0
+        tokens, reason = self.scripts[index]
+        self.running[request.request_id] = (list(tokens), reason, request.params.logprobs is not None)
+
+    async def abort_requests_async(self, request_ids):
+        self.aborted += request_ids
+        for request_id in request_ids:
+            self.running.pop(request_id, None)
+
+    async def get_output_async(self):
+        await asyncio.sleep(0.001)
+        if self.resources.engine_dead:
+            raise RuntimeError("the GPU fell off the bus")
+        outputs = []
+        for request_id, (tokens, reason, with_logprobs) in list(self.running.items()):
+            new = [tokens.pop(0)] if tokens else []
+            finish = FinishReason[reason.upper()] if reason and not tokens else None
+            logprobs = (
+                LogprobsLists(np.array([new]), np.array([[-0.5]]), np.array([1])) if new and with_logprobs else None
+            )
+            if new or finish is not None:
+                outputs.append(EngineCoreOutput(request_id, new, logprobs, finish_reason=finish))
+            if finish is not None:
+                del self.running[request_id]
+        return EngineCoreOutputs(outputs=outputs)
+
+    def shutdown(self, timeout=None):
+        self.running.clear()
+
+
+class ScriptedLLM(AsyncLLM):
+    def __init__(self, tokenizer, scripts):
+        def process_inputs(request_id, prompt, params, **_):
+            return EngineCoreRequest(request_id, prompt["prompt_token_ids"], None, params.clone(), None, 0, *[None] * 3)
+
+        self.engine_core = ScriptedCore(scripts)
+        self.output_processor = OutputProcessor(tokenizer, log_stats=False)
+        self.input_processor = SimpleNamespace(
+            process_inputs=process_inputs, assign_request_id=InputProcessor.assign_request_id
+        )
+        self.renderer = SimpleNamespace(get_tokenizer=lambda: tokenizer, shutdown=lambda: None)
+        self.vllm_config = SimpleNamespace(cache_config=SimpleNamespace(kv_sharing_fast_prefill=False))
+        self.model_config = SimpleNamespace(is_encoder_decoder=False)
+        self.output_handler = self.logger_manager = None
+        self.log_requests = self.log_stats = False
+        self._supported_tasks = ("generate",)

@@ -1,0 +1,42 @@
+"""Reward functions that misbehave on request, and say where they ran."""
+
+import asyncio
+import ctypes
+import os
+import time
+from pathlib import Path
+
+
+def obey(data_source, solution_str, ground_truth, extra_info):
+    match solution_str:
+        case "raise":
+            raise KeyError("no such key")
+        case "nan":
+            return float("nan")
+        case "loop":
+            while True:
+                pass
+        case "exit":
+            with open(extra_info["tally"], "a") as tally:
+                tally.write("x")
+            os._exit(1)
+        case "wait":
+            Path(extra_info["folder"], f"on-{node()}").touch()
+            while not Path(extra_info["folder"], "go").exists():
+                time.sleep(0.02)
+    return {"score": ground_truth, "node": node()}
+
+
+async def obey_in_the_actor(data_source, solution_str, ground_truth, extra_info):
+    """Async, so it runs in the actor's own process, and can take that down."""
+    await asyncio.sleep(0.05)
+    if solution_str == "freeze":
+        ctypes.PyDLL(None).sleep(600)  # keeps the interpreter's lock
+    return obey(data_source, solution_str, ground_truth, extra_info)
+
+
+def node():
+    """The pid of the raylet above this process."""
+    import psutil
+
+    return next((parent.pid for parent in psutil.Process().parents() if parent.name() == "raylet"), 0)
