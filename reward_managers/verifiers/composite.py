@@ -232,8 +232,10 @@ class Cutoff(Verifier):
         await self.inner.aclose()
 
     def _apply(self, score: Score, truncated: bool) -> Score:
-        value = score.value
-        if truncated:
-            value = value - self.penalty if self.score is None else self.score
-        extras = {"acc": score.value, **score.extras, "cutoff": truncated, "cutoff_reward": value - score.value}
+        value, change = score.value, 0.0
+        if truncated and self.score is None:
+            value, change = value - self.penalty, -self.penalty
+        elif truncated and self.score is not None:
+            value, change = self.score, self.score - value
+        extras = {"acc": score.value, **score.extras, "cutoff": truncated, "cutoff_reward": change}
         return Score(value, extras, score.answer)

@@ -52,7 +52,9 @@ class Router(BySource):
         self.names = [key for key in routes if key not in self.patterns]
         known = [*map(self.for_source, self.names), *(routes[pattern] for pattern in self.patterns)]
         self.needs_prompt = any(verifier.needs_prompt for verifier in known)
-        self.blank = {key: value for verifier in known for key, value in verifier.blank.items()}
+        # These fill the rows of other sources, where one part's lowest score would mean nothing.
+        blanks = [item for verifier in known for item in verifier.blank.items()]
+        self.blank = {key: type(value)() for key, value in blanks if value is not None}
 
     def choose(self, data_source: str) -> Verifier:
         for key in (data_source, *self.patterns):

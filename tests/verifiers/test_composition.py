@@ -81,6 +81,12 @@ def test_acc_comes_from_the_parts_that_check_the_answer(grade, spec, acc):
     assert grade(spec, RIGHT).extras["acc"] == acc
 
 
+def test_components_are_declared_up_front_and_neutral_for_other_sources(scorer_for):
+    scorer = scorer_for(None, verifiers={"composed": ADDED, "plain": "math"})
+    row = scorer.row(scorer.score([Sample("plain", RIGHT, "7")])[0])
+    assert (row["acc"], row["math"], row["math/pred"], row["layout"]) == (1, 0, "", 0)
+
+
 def test_builtin_as_a_part_follows_the_source(scorer_for):
     scorer = scorer_for({"parts": {"task": "builtin", "layout": {"type": "format", "gate": True}}})
     samples = [
