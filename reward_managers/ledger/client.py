@@ -16,7 +16,7 @@ from reward_managers.ledger.reading import Ledger, is_url, locate, open_ledger
 from reward_managers.ledger.record import check_run_name
 from reward_managers.ledger.remote import RefusedError, Remote
 from reward_managers.ledger.spool import Spool
-from reward_managers.ledger.store import UnknownRunError
+from reward_managers.ledger.store import RunInfo, UnknownRunError
 from reward_managers.types import Origin, Sample, Split, Verdict
 
 _PROBE_SECONDS = 1.0
@@ -59,10 +59,13 @@ class Recorder:
 
     def next_attempt(self) -> int:
         """0 for a new run, else one above the run's highest."""
-        with closing(self._open()) as ledger:
-            ledger.runs()  # fails at once where the daemon is down
-            self.flush()  # the spool may hold the end of the last attempt
-            return next((info["last_attempt"] + 1 for info in ledger.runs() if info["name"] == self.run), 0)
+        info = self._run_info()
+        return info["last_attempt"] + 1 if info else 0
+
+    def last_step(self) -> int:
+        """The run's highest step, or 0 for a new run."""
+        info = self._run_info()
+        return info["last_step"] if info else 0
 
     def metrics(self, step: int, split: Split | None = None) -> dict[str, float]:
         """Of what is stored by now; empty where that is nothing."""
@@ -75,6 +78,12 @@ class Recorder:
     def close(self) -> None:
         """Deliver what is left, or else spool it. This also happens at exit."""
         self._close_outbox()
+
+    def _run_info(self) -> RunInfo | None:
+        with closing(self._open()) as ledger:
+            ledger.runs()  # fails at once where the daemon is down
+            self.flush()  # the spool may hold the end of the last attempt
+            return next((info for info in ledger.runs() if info["name"] == self.run), None)
 
     def _open(self) -> Ledger:
         return open_ledger(self.ledger, create=True, timeout=_REQUEST_SECONDS)

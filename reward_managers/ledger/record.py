@@ -4,7 +4,7 @@ import json
 import reprlib
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import Required, TypedDict
 
 from reward_managers.config import suggestion
@@ -68,9 +68,14 @@ def _small_json(value: Any) -> Any:
     return value
 
 
+def _whole(value: Any) -> Any:
+    # JSON has one kind of number, and some languages write 3 as 3.0.
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 _Name = Annotated[str, Field(max_length=MAX_NAME_CHARS)]
-_Count = Annotated[int, Field(ge=0, le=MAX_INTEGER)]
-_Tokens = Annotated[int, Field(ge=0, lt=2**31)]
+_Count = Annotated[int, Field(ge=0, le=MAX_INTEGER), BeforeValidator(_whole)]
+_Tokens = Annotated[int, Field(ge=0, le=2**31), BeforeValidator(_whole)]
 _Number = Annotated[float, Field(allow_inf_nan=False, ge=-MAX_NUMBER, le=MAX_NUMBER)]
 _Note = Annotated[str, _at_most(MAX_NOTE_CHARS)]
 _Text = Annotated[str, _at_most(MAX_TEXT_CHARS)]

@@ -57,7 +57,7 @@ def test_a_result_is_stored_whole_and_an_announcement_stays_missing(ledger):
 def test_a_resumed_run_does_not_double_its_step(ledger):
     for attempt in range(3):
         with closing(Recorder(ledger, RUN)) as recorder:
-            assert recorder.next_attempt() == attempt
+            assert (recorder.next_attempt(), recorder.last_step()) == (attempt, min(attempt, 1))
             assert bool(recorder.metrics(1)) == bool(attempt)
             recorder.record(*results([f"{attempt}-{i}" for i in range(600)], attempt=attempt))
             assert recorder.flush(PATIENCE)

@@ -1,4 +1,5 @@
 import itertools
+import json
 import random
 
 import pytest
@@ -69,6 +70,12 @@ def test_text_and_names_come_back_as_they_were_sent(store):
     add(store, scored("1e3", answer="\udc00\0", **fields, **names), run="a/b ü'")
     (record,) = stored(store, "a/b ü'", **names)
     assert record | fields | names | {"rollout_id": "1e3", "answer": "\\udc00\0"} == record
+
+
+def test_whole_numbers_may_have_a_point_and_the_body_a_byte_order_mark(store):
+    body = json.dumps([scored("a", step=3.0, split="val", traces=[{"prompt_tokens": 1.0, "response_tokens": 20.0}])])
+    store.add("run", body.encode("utf-8-sig"))
+    assert store.metrics("run", 3)["val/sum_response_length"] == 20
 
 
 def test_what_was_read_can_be_posted_again(store):
