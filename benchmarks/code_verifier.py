@@ -100,6 +100,10 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=32, help="how many rows to time, drawn at random with a fixed seed")
     parser.add_argument("--only", choices=("agreement", "throughput"))
     args = parser.parse_args()
+    if missing := [name for name in SETS if not (args.data / f"{name}.jsonl.gz").is_file()]:
+        parser.error(f"{args.data} lacks {missing[0]}.jsonl.gz.")
+    if args.rows < 1:
+        parser.error("--rows must be at least 1.")
     if args.only != "throughput":
         report_agreement(args.data)
     if args.only != "agreement":

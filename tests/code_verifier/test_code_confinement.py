@@ -138,6 +138,7 @@ def test_no_reach_into_other_processes(grade):
         ("subprocess.run(['/bin/true'])", "OSError"),
         ("os.execv('/bin/true', ['true'])", "OSError"),
         ("os.kill(os.getpid(), 9)", "OSError"),
+        ("from signal import *\nsignal(SIGTSTP, SIG_IGN)\nos.kill(os.getpid(), SIGTSTP)", "OSError"),
         ("bytes(3 << 30)", "MemoryError"),
         ("mmap.mmap(-1, 4096)", "OSError"),
         ("resource.setrlimit(resource.RLIMIT_AS, (-1, -1))", "ValueError"),
@@ -237,6 +238,6 @@ def test_the_aarch64_filter():
     read, openat, clone, kill, sock, execve = 63, 56, 220, 129, 198, 221
     assert run_filter(code, arm, read) == allow
     assert [run_filter(code, arm, openat, 0, 0, flags) for flags in (0, os.O_CREAT, os.O_TRUNC)] == [allow, ask, refuse]
-    assert [run_filter(code, arm, clone, flags) for flags in (0x3D0F00, 17)] == [ask, refuse]
+    assert [run_filter(code, arm, clone, flags) for flags in (0x3D0F00, 0x3D4F00, 17)] == [ask, refuse, refuse]
     assert [run_filter(code, arm, number, 1) for number in (kill, sock, execve)] == [refuse, unknown, unknown]
     assert run_filter(code, x86, read) == 0x80000000

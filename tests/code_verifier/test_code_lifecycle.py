@@ -15,6 +15,8 @@ from reward_managers.errors import SampleFailure
 from reward_managers.types import Status
 from tests.support.code_grading import Grader, eventually, is_gone, prints, supervisors
 
+pytestmark = pytest.mark.slow
+
 MARK = "import os, time\nopen(f'pid-{os.getpid()}', 'w')\n"
 LONG_WAITER = MARK + "time.sleep(100)"
 
@@ -47,7 +49,6 @@ def test_a_program_that_takes_too_long_is_wrong(grade, program):
     assert grade.outcome(program, prints(""), cpu_seconds=0.15) == "time_limit"
 
 
-@pytest.mark.slow
 def test_time_without_a_core_is_not_held_against_a_program(grade, scratch):
     program = MARK + "while not os.path.exists('go'): time.sleep(0.01)\nprint(1)"
     task, process = start(grade, scratch, program, cpu_seconds=0.6)
@@ -136,7 +137,6 @@ grade({LONG_WAITER!r}, prints("1"), cpu_seconds=100)
 """
 
 
-@pytest.mark.slow
 def test_everything_dies_with_its_owner(scratch):
     environment = os.environ | {"TMPDIR": str(scratch)}
     root = Path(__file__).parents[2]

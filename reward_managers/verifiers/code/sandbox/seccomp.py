@@ -33,6 +33,7 @@ _OWN_PID = 0x7E57AB1E  # replaced in each process
 _ACCESS_MODE = 3
 _UNNAMED_FILE = 0o20000000  # the bit of O_TMPFILE
 _CLONE_THREAD, _CLONE_NAMESPACES = 0x00010000, 0x7E020000
+_CLONE_VFORK = 0x4000  # its wait would look like waiting for a disk
 
 
 class _Is(NamedTuple):
@@ -59,9 +60,9 @@ def _open_rules(flags: int) -> list[_Rule]:
 
 
 def _signal_rules(which: int) -> list[_Rule]:
-    # These two then always come from outside, and are never held against the program.
-    reserved = [(_REFUSE, [_Is(which, number)]) for number in (signal.SIGKILL, signal.SIGSTOP)]
-    return [*reserved, (_ALLOW, [_Is(0, _OWN_PID)])]
+    # Being killed or stopped then always comes from outside, and is never held against the program.
+    reserved = (signal.SIGKILL, signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+    return [*((_REFUSE, [_Is(which, number)]) for number in reserved), (_ALLOW, [_Is(0, _OWN_PID)])]
 
 
 def _rules() -> dict[str, list[_Rule]]:
@@ -75,7 +76,7 @@ def _rules() -> dict[str, list[_Rule]]:
         "openat": _open_rules(flags=2),
         "mkdir": [(_ASK_SUPERVISOR, [])],
         "mkdirat": [(_ASK_SUPERVISOR, [])],
-        "clone": [(_ASK_SUPERVISOR, [_Is(0, _CLONE_THREAD, _CLONE_THREAD | _CLONE_NAMESPACES)])],
+        "clone": [(_ASK_SUPERVISOR, [_Is(0, _CLONE_THREAD, _CLONE_THREAD | _CLONE_NAMESPACES | _CLONE_VFORK)])],
         # Shared memory stays allocated when most of it is unmapped, which would escape the address space limit.
         "mmap": [(_REFUSE, [_Is(3, shared_memory, shared_memory)]), (_ALLOW, [])],
         "kill": _signal_rules(which=1),
