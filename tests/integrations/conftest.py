@@ -3,6 +3,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.support.ray_nodes import add_node
+
 
 @contextmanager
 def _cluster():
@@ -13,8 +15,9 @@ def _cluster():
     with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_TMPDIR", folder)
         patch.setenv("VLLM_NO_USAGE_STATS", "1")
-        head = {"num_cpus": 1, "include_dashboard": False, "object_store_memory": 100 * 2**20}
-        cluster = Cluster(initialize_head=True, head_node_args=head)
+        patch.setenv("RAY_worker_register_timeout_seconds", "300")
+        cluster = Cluster()
+        add_node(cluster)
         patch.setenv("RAY_ADDRESS", cluster.address)
         try:
             ray.init(address=cluster.address)

@@ -12,6 +12,7 @@ from reward_managers.config import Options
 from reward_managers.errors import ConfigError
 from reward_managers.scoring.scorer import Scorer
 from reward_managers.types import Sample
+from tests.support.ray_nodes import add_node
 from tests.support.ray_rewards import obey, obey_in_the_actor
 
 pytestmark = pytest.mark.slow
@@ -63,7 +64,7 @@ class TestWithoutACluster:
 
 @pytest.fixture(scope="module")
 def second_node(cluster):
-    return cluster.add_node(num_cpus=1, object_store_memory=100 * 2**20)
+    return add_node(cluster)
 
 
 @pytest.mark.usefixtures("second_node")
