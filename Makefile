@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := -m pytest -q
+# The folder of labelled responses that the benchmarks read; docs/benchmarks.md describes it.
+DATA ?= data
+
+.PHONY: demo demo-tensor test test-fast test-judge test-wheel lint bench chromium
+
+demo: .venv/.ready
+	$(BIN)/python -m recipes.tensor_demo
+	$(BIN)/python -m recipes.demo
+
+demo-tensor: .venv/.ready
+	$(BIN)/python -m recipes.tensor_demo
+
+test: .venv/.ready .venv-trl/.ready .venv-vllm/.ready chromium
+	$(BIN)/python $(PYTEST) -m "not vllm and not llamacpp and not wheel"
+	.venv-trl/bin/python $(PYTEST) -m trl tests/integrations
+	.venv-vllm/bin/python $(PYTEST) -m vllm tests/integrations tests/verifiers/test_classify_protocol.py
+
+test-fast: .venv/.ready
+	$(BIN)/python $(PYTEST) -m "not slow and not vllm and not llamacpp and not wheel"
+
+test-judge: .venv/.ready
+	command -v llama-server || test -x .llamacpp/bin/llama-server \
+		|| micromamba create -y -p $(CURDIR)/.llamacpp -c conda-forge 'llama.cpp=*=cpu*'
+	PATH="$$PATH:$(CURDIR)/.llamacpp/bin" $(BIN)/python $(PYTEST) -m llamacpp tests/verifiers/test_judge_llamacpp.py
+
+test-wheel: .venv/.ready
+	$(BIN)/python $(PYTEST) -m wheel tests/test_install.py
+
+lint: .venv/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.ready
+	$(BIN)/python -m benchmarks.managers --data $(DATA)
+
+.venv/.ready: pyproject.toml setup.py constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[verl,trl,dev]'
+	touch $@
+
+# The newest TRL breaks verl, and vLLM pins a GPU build of torch. Each gets a thin environment on top of .venv.
+.venv-%/.ready: requirements/%.txt .venv/.ready
+	$(BIN)/python -m venv --clear --without-pip .venv-$*
+	$(BIN)/python -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" \
+		> "$$(.venv-$*/bin/python -c 'import site; print(site.getsitepackages()[0])')/main.pth"
+	.venv-$*/bin/python -m pip install --quiet --no-deps --no-compile --ignore-installed --requirement $<
+	touch $@
+
+# The page is tested in a real browser, which only root can install.
+chromium:
+	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq -y chromium >/dev/null; } \
+		|| { echo "The tests need Chromium on PATH, for example: sudo apt-get install chromium" >&2; exit 1; }
