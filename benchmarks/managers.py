@@ -200,9 +200,8 @@ def scale(bench: Bench, workload: Workload, repeats: int) -> None:
     for rows in (workload.rows, 10 * workload.rows):
         bench.prepare(workload, rows)
         seconds.append(median(bench.run(workload, ours=True).seconds for _ in range(repeats)))
-    print(
-        f"{workload.name:<12} {seconds[0]:.3f} s; ten times the rows: {seconds[1]:.3f} s, {seconds[1] / seconds[0]:.1f}x"
-    )
+    once, tenfold = seconds
+    print(f"{workload.name:<12} {once:.3f} s; ten times the rows: {tenfold:.3f} s, {tenfold / once:.1f}x")
 
 
 def main() -> None:

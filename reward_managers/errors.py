@@ -30,6 +30,10 @@ class LedgerError(RewardManagersError, RuntimeError):
     """The ledger cannot be opened, reached, read or written."""
 
 
+class GenerationError(RewardManagersError, RuntimeError):
+    """The engine or its actor gave no result for a request."""
+
+
 class MissingExtraError(RewardManagersError, ImportError):
     """An optional dependency is not installed."""
 

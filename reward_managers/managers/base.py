@@ -8,7 +8,7 @@ import torch
 from reward_managers.config import Options
 from reward_managers.errors import ConfigError, InputError, SampleFailure
 from reward_managers.managers.examining import Examiner, show
-from reward_managers.managers.origins import BatchOrigins, loop_origin
+from reward_managers.managers.origins import BatchOrigins, loop_origin, new_attempt
 from reward_managers.managers.reading import SampleReader, StockHabits
 from reward_managers.managers.tokens import BatchTokens
 from reward_managers.scoring.build import lookup, options_from_verl
@@ -68,6 +68,7 @@ class RewardManager:
         self._reads_prompts = self.scorer.needs_prompt or parsed.num_examine > 0
         self._length_limit = lookup(config, "actor_rollout_ref.rollout.response_length") or parsed.max_resp_len
         self._loop_examiner = Examiner(parsed.num_examine)
+        self._attempt = new_attempt(self.scorer.recorder)
         self._batch_calls = 0
 
     def __call__(self, data: Any, return_dict: bool = False) -> Any:
@@ -87,7 +88,9 @@ class RewardManager:
         row = tokens.rows - 1
         responses = {row: tokens.response(row)}
         (sample,) = self._reader.read(data.non_tensor_batch, tokens, responses, self._loop_habits, self._length_limit)
-        origin = loop_origin(data, sample, tokens.prompt_length(row)) if self.scorer.options.ledger else None
+        origin = None
+        if self.scorer.options.ledger:
+            origin = loop_origin(data, sample, tokens.prompt_length(row), self._attempt)
         verdict = await self.scorer.ascore(sample, origin)
         info = self.scorer.row(verdict)
         if self.scorer.options.num_examine and self._loop_examiner.wants(sample):
@@ -124,7 +127,7 @@ class RewardManager:
         self._batch_calls += 1
         origins = None
         if self.scorer.options.ledger:
-            origins = BatchOrigins(data, samples, tokens.prompt_lengths(), self._batch_calls)
+            origins = BatchOrigins(data, samples, tokens.prompt_lengths(), self._batch_calls, self._attempt)
         verdicts = self.scorer.score(samples, origins)
         info = self.scorer.columns(verdicts)
         if self.scorer.options.num_examine:

@@ -31,7 +31,7 @@ class Decoder:
         self._skip = skip_special_tokens
         self._table: _ByteTable | None = None
         # Building the table costs about as much as decoding this many tokens, so small jobs never pay for it.
-        self._tokens_until_table = 4 * len(tokenizer) if _is_byte_level(tokenizer) else None
+        self._tokens_until_table = 4 * tokenizer.vocab_size if _is_byte_level(tokenizer) else None
         self._lock = threading.Lock()
 
     def decode(self, ids: Ids) -> str:

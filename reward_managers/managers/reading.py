@@ -1,12 +1,13 @@
 """Turns rows of a batch into samples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from reward_managers.errors import InputError
 from reward_managers.managers.decoding import Decoder, Ids
 from reward_managers.managers.tokens import BatchTokens, Response
+from reward_managers.scoring.prompts import prompt_text
 from reward_managers.types import Sample
 
 
@@ -48,7 +49,7 @@ class SampleReader:
         """One sample for each row in `responses`."""
         sources, rewards = _column(columns, self._source_key), _column(columns, "reward_model")
         texts = self.texts([found.policy_ids if self._policy_only else found.ids for found in responses.values()])
-        prompts = self.texts([tokens.prompt(row) for row in responses]) if self._with_prompts else None
+        prompts = self._prompts(columns, tokens, responses) if self._with_prompts else None
         infos = _extra_infos(columns, list(responses), habits)
         samples = []
         for position, (row, found) in enumerate(responses.items()):
@@ -66,6 +67,13 @@ class SampleReader:
             cut_off = bool(length_limit and length >= length_limit and found.ids[-1] != self._eos_id)
             samples.append(Sample(str(sources[row]), text, truth, infos[position], length, cut_off, prompt, defect))
         return samples
+
+    def _prompts(
+        self, columns: Mapping[str, Any], tokens: BatchTokens, rows: Iterable[int]
+    ) -> Sequence[str | Exception]:
+        if "raw_prompt" in columns:
+            return [prompt_text(columns["raw_prompt"][row]) for row in rows]
+        return self.texts([tokens.prompt(row) for row in rows])
 
     def texts(self, rows: Sequence[Ids]) -> Sequence[str | Exception]:
         """An id that the tokenizer rejects costs its row only."""

@@ -75,7 +75,7 @@ class BatchTokens:
             return self._responses[row, :0]
         tokens: Row = self._prompts[row]
         if self._lengths is None:
-            return tokens[self._attention[row, : self._prompt_width] != 0]
+            return tokens.compress(self._attention[row, : self._prompt_width] != 0)
         return tokens[: self.prompt_length(row)]
 
     def place(self, columns: Sequence[int], rewards: Sequence[float]) -> torch.Tensor:
@@ -108,5 +108,5 @@ def _on_host(tensors: dict[str, torch.Tensor]) -> dict[str, Row]:
         return {name: tensor.numpy() for name, tensor in tensors.items()}
     device = next(tensor.device for tensor in tensors.values() if not tensor.is_cpu)
     joined = torch.cat([tensor.to(device, torch.int32) for tensor in tensors.values()], dim=1).cpu()
-    parts = joined.split([tensor.shape[1] for tensor in tensors.values()], dim=1)
+    parts = torch.split(joined, [tensor.shape[1] for tensor in tensors.values()], dim=1)
     return {name: part.numpy() for name, part in zip(tensors, parts, strict=True)}

@@ -67,7 +67,7 @@ def _options(config: Any, configured: Mapping[str, Any], given: Mapping[str, Any
     return Options.parse({key: value for layer in layers for key, value in layer.items() if value is not None}, _KWARGS)
 
 
-def scorer_from_config(config: Any, **option_overrides: Any) -> Scorer:
+def scorer_from_config(config: Any, *, peers: int = 1, nodes: int = 1, **option_overrides: Any) -> Scorer:
     name = lookup(config, "reward.reward_manager.name") or "naive"
     if name not in MANAGER_NAMES:
         raise ConfigError(f"reward.reward_manager.name must be one of {', '.join(MANAGER_NAMES)}, not {name!r}.")
@@ -76,6 +76,8 @@ def scorer_from_config(config: Any, **option_overrides: Any) -> Scorer:
         _options(config, plain(lookup(config, _KWARGS)) or {}, option_overrides),
         load_object(str(custom["path"]), custom.get("name") or "compute_score") if custom.get("path") else None,
         penalize_overlong=name == "dapo",
+        peers=peers,
+        nodes=nodes,
         function_kwargs=custom.get("reward_kwargs"),
     )
 

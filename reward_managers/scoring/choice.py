@@ -1,6 +1,5 @@
 """Decides what grades the samples: the user's function, verl's default, or the configured verifiers."""
 
-import copy
 import logging
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -10,7 +9,8 @@ from reward_managers.config import Options
 from reward_managers.types import Isolation
 from reward_managers.verifiers.base import Verifier
 from reward_managers.verifiers.function import FunctionVerifier, is_verl_default
-from reward_managers.verifiers.routing import build_verifier, builtin_for
+from reward_managers.verifiers.routing import build_verifier
+from reward_managers.verifiers.verl_default import DefaultFunction
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def choose_verifier(
     if function is None or uses_verifiers(options, function):
         verifier = build_verifier(options.verifiers, isolation)
     elif is_verl_default(function):
-        verifier = _VerlDefault(function, function_kwargs, isolation)
+        verifier = DefaultFunction(function, function_kwargs, isolation)
     else:
         if options.verifiers not in (None, "builtin"):
             logger.warning("A reward function was given, so it runs and the option `verifiers` is not used.")
@@ -38,15 +38,3 @@ def choose_verifier(
         # By name: this layer must work, and import, without Ray.
         verifier = import_module(_RAY_INTEGRATION).distribute(verifier, options)
     return verifier
-
-
-class _VerlDefault(FunctionVerifier):
-    """Its lowest score depends on the source: a 0 for a failure on `math_dapo` would beat a wrong answer's -1."""
-
-    def for_source(self, data_source: str) -> Verifier:
-        builtin = builtin_for(data_source)
-        if builtin is None or builtin.lowest == self.lowest:
-            return self
-        routed = copy.copy(self)
-        routed.lowest, routed.blank = builtin.lowest, builtin.blank
-        return routed

@@ -61,6 +61,7 @@ class Scorer:
         self._new_runtime = partial(
             LocalRuntime, options.compute_score_timeout, options.concurrency, peers, neighbours=-(-peers // nodes)
         )
+        self._nodes = nodes
         self._guard = FailureGuard(options.max_failure_rate)
         self._columns = Columns({**self.verifier.blank, **options.extra_keys})
         self._routes: dict[str, Verifier] = {}
@@ -225,8 +226,8 @@ class Scorer:
 
         with self._lock:
             if self._recorder is None:
-                run = self.options.run or DEFAULT_RUN
-                self._recorder = Recorder(self.options.ledger, run, text_chars=self.options.ledger_text_chars)
+                run, text_chars = self.options.run or DEFAULT_RUN, self.options.ledger_text_chars
+                self._recorder = Recorder(self.options.ledger, run, text_chars=text_chars, nodes=self._nodes)
                 self._closers.append(weakref.finalize(self, self._recorder.close))
             return self._recorder
 

@@ -13,6 +13,7 @@ from reward_managers.types import Extra, Score, Status
 
 _FLOAT32_MAX = 3.4028234e38
 _INT64_MAX = 2**63 - 1
+_NUMBERS: tuple[type[Any], ...] = (float, numbers.Real, Decimal)
 _RESERVED_KEYS = ("status", "has_reward")
 
 
@@ -31,9 +32,10 @@ def read_result(result: Any) -> Score:
 
 def _finite_number(given: Any) -> float:
     value = _unboxed(given)
-    if not isinstance(value, float | numbers.Real | Decimal):
-        kind = "None" if value is None else f"a {type(value).__name__}"
-        raise SampleFailure(Status.INVALID, f"returned {kind}, not a number", reprlib.repr(value))
+    if not isinstance(value, _NUMBERS):
+        if value is None:
+            raise SampleFailure(Status.INVALID, "returned None")
+        raise SampleFailure(Status.INVALID, f"returned a {type(value).__name__}, not a number", reprlib.repr(value))
     # Rewards are float32, where a larger number is infinite. NaN fails the comparison with itself.
     if value != value or abs(value) > _FLOAT32_MAX:
         raise SampleFailure(Status.INVALID, "returned NaN" if value != value else "returned infinity in float32")

@@ -19,14 +19,21 @@ def load_default() -> Any:
     return load_object("pkg://verl.utils.reward_score", "default_compute_score")
 
 
-class VerlVerifier(FunctionVerifier):
+class DefaultFunction(FunctionVerifier):
     """Its lowest score depends on the source: a 0 for a failure on `math_dapo` would beat a wrong answer's -1."""
 
     def for_source(self, data_source: str) -> Verifier:
-        if not matches(data_source, VERL_SOURCES):
-            raise unknown_source(data_source, VERL_SOURCES, lacks="verifier in verl")
         if not matches(data_source, SIGNED_SOURCES):
             return self
         signed = copy(self)  # shares `call`, and so its pool
         signed.lowest, signed.blank = -1.0, {"acc": False, "pred": ""}
         return signed
+
+
+class VerlVerifier(DefaultFunction):
+    """The type `verl`. A function that verl itself hands over is not held to this list: people patch sources in."""
+
+    def for_source(self, data_source: str) -> Verifier:
+        if not matches(data_source, VERL_SOURCES):
+            raise unknown_source(data_source, VERL_SOURCES, lacks="verifier in verl")
+        return super().for_source(data_source)

@@ -17,10 +17,7 @@ from typing import Any
 
 import cloudpickle
 
-_LIBRARY_FOLDERS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[2]) + "/",
-)
+_LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + "/", f"{Path(__file__).parents[2]}/")
 _ATOMS = (type(None), bool, int, float, str, bytes)
 _MAX_PLAIN_DEPTH = 16
 
@@ -139,9 +136,13 @@ def _user_namespace(definition: FunctionType | type) -> dict[str, Any] | None:
     for namespace in candidates:
         if namespace.get("__name__") == definition.__module__ and namespace.get(definition.__name__) is definition:
             file = namespace.get("__file__") or ""
-            is_library = file.startswith(_LIBRARY_FOLDERS) and definition.__module__ in sys.modules
+            is_library = _is_installed(file) and definition.__module__ in sys.modules
             return namespace if file.endswith(".py") and not is_library and Path(file).is_file() else None
     return None
+
+
+def _is_installed(file: str) -> bool:
+    return file.startswith(_LIBRARY_FOLDERS) or "/site-packages/" in file or "/dist-packages/" in file
 
 
 def _wrapped(value: Any) -> list[FunctionType]:

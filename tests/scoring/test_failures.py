@@ -1,0 +1,114 @@
+"""What a failure is worth, how it is reported, and when it stops the run."""
+
+import asyncio
+import pickle
+
+import pytest
+
+from reward_managers import errors
+from reward_managers.config import Options
+from reward_managers.errors import SampleFailure, ScoringError
+from reward_managers.ledger.reading import read_rollouts
+from reward_managers.scoring.guard import FailureGuard
+from reward_managers.scoring.scorer import Scorer
+from reward_managers.types import Origin, Sample, Status
+from tests.support.functions import obey
+
+FAILURE = SampleFailure(Status.ERROR, "ValueError", "no", "Traceback")
+
+
+def trips(failed, total, rate=0.5):
+    guard = FailureGuard(rate)
+    guard.admit(total)
+    return any(guard.failed(ticket, FAILURE, "s") for ticket in failed)
+
+
+@pytest.mark.parametrize(
+    ("failed", "total", "rate", "expected"),
+    [
+        (range(15), 15, 0.5, False),
+        (range(16), 16, 0.5, True),
+        (range(16), 32, 0.5, False),
+        (range(17), 32, 0.5, True),
+        (range(0, 4096, 2), 4096, 0.5, False),
+        (range(1000, 1128), 4096, 0.5, False),
+        (range(1000, 1129), 4096, 0.5, True),
+        (range(1128, 999, -1), 4096, 0.5, True),
+        (range(0, 4096, 20), 4096, 0.5, False),
+        (range(0, 256, 17), 256, 0.0, True),
+        (range(0, 4096, 18), 4096, 0.0, False),
+        (range(4096), 4096, 1.0, False),
+    ],
+)
+def test_the_guard(failed, total, rate, expected):
+    assert trips(failed, total, rate) == expected
+
+
+async def obey_soon(**arguments):
+    if arguments["solution_str"].lstrip("-").isdigit():
+        await asyncio.sleep(0.05)
+    return obey(**arguments)
+
+
+def samples(*responses):
+    return [Sample("s", response, 1, n_tokens=len(response)) for response in responses]
+
+
+def test_failures_that_finish_first_are_no_outage():
+    async def gather():
+        return await asyncio.gather(*map(scorer.ascore, samples(*["raise", "1", "1"] * 30)))
+
+    with Scorer(Options(), obey_soon) as scorer:
+        assert sum(verdict.reward for verdict in asyncio.run(gather())) == 60
+
+
+def test_empty_responses_neither_fail_nor_dilute():
+    with Scorer(Options(), obey_soon) as scorer:
+        scorer.score(samples(*[""] * 100, "1"))
+        with pytest.raises(ScoringError, match="16 of the last 17"):
+            scorer.score(samples(*["", "", "raise"] * 16))
+
+
+def test_the_first_failure_of_each_kind_is_logged_with_its_traceback(caplog):
+    with Scorer(Options(), obey_soon) as scorer:
+        scorer.score(samples("raise", "raise", "none", "none", "raise"))
+    assert len(caplog.records) == 2
+    assert "in obey" in caplog.records[0].getMessage()
+
+
+def test_a_failure_is_shaped_and_its_acc_is_a_wrong_answers(caplog):
+    options = Options.parse({"max_resp_len": 6, "overlong_buffer_cfg": {"enable": True, "len": 2}})
+    with Scorer(options, obey_soon, penalize_overlong=True) as scorer:
+        verdicts = scorer.score(samples("1", "-1", "-1", "raise"))
+        assert [verdict.reward for verdict in verdicts] == [1, -1, -1, -0.5]
+        assert scorer.columns(verdicts)["acc"] == [1, -1, -1, -1]
+    assert caplog.text.count("below failure_score=0") == 1
+
+
+def test_a_built_in_verifier_fails_at_its_lowest_score():
+    with Scorer(Options()) as scorer:
+        (verdict,) = scorer.score([Sample("math_dapo", "Answer: 1", None)])
+        row = scorer.row(verdict)
+    assert (verdict.reward, row["acc"], row["pred"], row["has_reward"]) == (-1, False, "", False)
+
+
+def test_text_for_a_numeric_key_of_the_reward_loop_is_kept_apart():
+    async def note(data_source, solution_str, ground_truth, extra_info):
+        return {"score": 1, "note": ground_truth}
+
+    with Scorer(Options(), note) as scorer:
+        rows = [scorer.row(verdict) for verdict in scorer.score([Sample("s", "x", value) for value in (3, "a", 4)])]
+    assert [(row["note"], row.get("note_text")) for row in rows] == [(3, None), (0, "a"), (4, "")]
+
+
+def test_a_stopped_batch_is_still_accounted_for(tmp_path):
+    ledger = str(tmp_path / "ledger.db")
+    with Scorer(Options(ledger=ledger), obey_soon) as scorer, pytest.raises(ScoringError):
+        scorer.score(samples(*["raise"] * 40), [Origin(str(row), step=1) for row in range(40)])
+    assert [record["status"] for record in read_rollouts(ledger)] == ["error"] * 40
+
+
+@pytest.mark.parametrize("error", [FAILURE, errors.ConfigError("a"), ScoringError("b"), errors.MissingExtraError("c")])
+def test_errors_pickle(error):
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy)) == (type(error), str(error))

@@ -1,0 +1,253 @@
+"""Every kind of callable and of result."""
+
+import asyncio
+import importlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from decimal import Decimal
+from fractions import Fraction
+from functools import partial
+from multiprocessing import get_context
+
+import cloudpickle
+import numpy as np
+import pytest
+
+from reward_managers.config import Options
+from reward_managers.errors import SampleFailure
+from reward_managers.scoring.scorer import Scorer
+from reward_managers.types import Sample
+from reward_managers.verifiers.results import read_result
+from tests.support.functions import obey, run_truth, spin
+
+
+def rewards(function, responses=("2", "3"), **options):
+    with Scorer(Options(**options), function) as scorer:
+        verdicts = scorer.score([Sample("s", response, "1") for response in responses])
+    return [verdict.reward if verdict.has_reward else verdict.status.value for verdict in verdicts]
+
+
+def scaled(data_source, solution_str, ground_truth, extra_info, scale):
+    return scale * float(solution_str)
+
+
+def closure(scale):
+    return lambda data_source, solution_str, ground_truth, extra_info: scale * float(solution_str)
+
+
+class Scaled:
+    def __init__(self, scale):
+        self.scale = scale
+
+    def __call__(self, data_source, solution_str, ground_truth, extra_info=None):
+        return self.scale * float(solution_str)
+
+
+class AsyncScaled(Scaled):
+    async def __call__(self, data_source, solution_str, ground_truth, extra_info=None):
+        await asyncio.sleep(0)
+        return self.scale * float(solution_str)
+
+
+def with_alarm(data_source, solution_str, ground_truth, extra_info):
+    def ring(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+    try:
+        spin()
+    except TimeoutError:
+        return 2 * float(solution_str)
+
+
+def double(text):
+    return 2 * float(text)
+
+
+def with_processes(data_source, solution_str, ground_truth, extra_info):
+    with get_context("fork").Pool(1) as pool:
+        return pool.apply(double, [solution_str])
+
+
+KINDS = {
+    "closure": closure(2),
+    "partial": partial(scaled, scale=2),
+    "object": Scaled(2),
+    "bound method": Scaled(2).__call__,
+    "async object": AsyncScaled(2),
+    "async method": AsyncScaled(2).__call__,
+    "returns a coroutine": lambda **arguments: AsyncScaled(2)(**arguments),
+    "by position": lambda a, b, c, d: 2 * float(b),
+    "three arguments": lambda data_source, solution_str, ground_truth: 2 * float(solution_str),
+    "signal.alarm": with_alarm,
+    "own processes": with_processes,
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_kinds_of_function(kind, caplog):
+    assert rewards(KINDS[kind]) == [4, 6]
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("isolation", ["process", "thread"])
+def test_an_async_function_can_be_isolated(isolation):
+    assert rewards(AsyncScaled(2), isolation=isolation) == [4, 6]
+
+
+@pytest.mark.slow
+def test_math_verify_works_in_a_worker():
+    def with_math_verify(data_source, solution_str, ground_truth, extra_info):
+        from math_verify import parse, verify
+
+        return verify(parse(ground_truth), parse(solution_str))
+
+    assert rewards(with_math_verify, [r"$\frac{2}{2}$", "$3$"]) == [1, 0]
+
+
+def test_a_function_that_cannot_travel_runs_in_a_thread_with_one_warning(caplog):
+    lock = threading.Lock()
+
+    def locked(data_source, solution_str, ground_truth, extra_info):
+        with lock:
+            return float(solution_str)
+
+    assert rewards(locked, ["1", "x", "3"] * 3) == [1, "error", 3] * 3
+    assert caplog.text.count("cannot be sent to a worker process: pickling it raised TypeError") == 1
+
+
+def test_a_sample_that_cannot_travel_is_scored_in_a_thread(caplog):
+    samples = [Sample("s", "1", 1, {"check": lambda: 1}), Sample("s", "2", 1, {"lock": threading.Lock()})]
+    with Scorer(Options(), obey) as scorer:
+        assert [verdict.reward for verdict in scorer.score(samples)] == [1, 2]
+    assert caplog.text.count("a sample's ground truth or extra_info") == 1
+
+
+@pytest.fixture
+def user_module(tmp_path, monkeypatch):
+    (tmp_path / "user_reward.py").write_text(
+        "import os\nSCALE = 1\nMODEL = None\n"
+        "def scale():\n    return SCALE\n"
+        "def scaled(*arguments):\n    return scale() * float(arguments[1])\n"
+        "def modelled(*arguments):\n    return MODEL(arguments[1])\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module("user_reward")
+    del sys.modules["user_reward"]
+
+
+def test_a_global_set_after_import_reaches_the_worker(user_module, caplog):
+    user_module.SCALE = 2
+    assert rewards(user_module.scaled) == [4, 6]
+    assert not caplog.records
+
+
+def test_an_object_set_after_import_keeps_the_function_here(user_module, caplog):
+    user_module.MODEL = double
+    assert rewards(user_module.modelled) == [4, 6]
+    assert "sets MODEL only after it is imported" in caplog.text
+
+
+def test_a_function_in_a_script_without_a_main_guard(tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "import multiprocessing\n"
+        "from reward_managers.config import Options\n"
+        "from reward_managers.scoring.scorer import Scorer\n"
+        "from reward_managers.types import Sample\n"
+        "def helper(text):\n    return len(text)\n"
+        "def reward(a, text, b, c):\n"
+        "    with multiprocessing.get_context('fork').Pool(1) as pool:\n        return pool.apply(helper, [text])\n"
+        "print(Scorer(Options(), reward).score([Sample('s', 'abc', 1)])[0].reward)\n"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("3.0\n", "")
+
+
+def test_a_scorer_pickles_after_use():
+    with Scorer(Options(), closure(2)) as scorer:
+        scorer.score([Sample("s", "1", 1)])
+        with cloudpickle.loads(cloudpickle.dumps(scorer)) as copy:
+            assert copy.score([Sample("s", "4", 1)])[0].reward == 8
+
+
+def test_thread_isolation_shares_state_and_abandons_a_late_call():
+    seen, release = [], threading.Event()
+
+    def remember(data_source, solution_str, ground_truth, extra_info):
+        seen.append(os.getpid())
+        return release.wait() if solution_str == "hang" else obey(data_source, solution_str, ground_truth, extra_info)
+
+    options = {"isolation": "thread", "concurrency": 1, "compute_score_timeout": 0.5}
+    assert rewards(remember, ["hang", "2", "exit", "3"], **options) == ["timeout", 2, "error", 3]
+    assert seen == [os.getpid()] * 4
+    release.set()
+
+
+async def misbehave(data_source, solution_str, ground_truth, extra_info):
+    await asyncio.sleep(0.05)
+    if solution_str == "sleep":
+        await asyncio.sleep(1000)
+    if solution_str == "cancelled":
+        raise asyncio.CancelledError
+    if solution_str == "block":
+        time.sleep(4)
+    await asyncio.sleep(0.05 * solution_str.isdigit())
+    return obey(data_source, solution_str, ground_truth, extra_info)
+
+
+@pytest.mark.parametrize("on_callers_loop", [False, True])
+def test_an_async_function_that_misbehaves_costs_one_sample(on_callers_loop):
+    responses = ["1", "sleep", "2", "spin", "exit", "cancelled", "none", "3"]
+    samples = [Sample("s", response, 1) for response in responses]
+
+    async def gather():
+        return await asyncio.gather(*map(scorer.ascore, samples))
+
+    with Scorer(Options(compute_score_timeout=0.7), misbehave) as scorer:
+        verdicts = asyncio.run(gather()) if on_callers_loop else scorer.score(samples)
+    statuses = ["ok", "timeout", "ok", "timeout", "error", "error", "invalid", "ok"]
+    assert [verdict.status.value for verdict in verdicts] == statuses
+
+
+@pytest.mark.slow
+def test_an_async_function_blocked_outside_python_costs_one_sample_of_a_batch():
+    assert rewards(misbehave, ["1", "block", "2"], compute_score_timeout=0.7) == [1, "timeout", 2]
+
+
+def test_an_async_function_stays_on_the_callers_loop():
+    async def same_loop(data_source, solution_str, ground_truth, extra_info):
+        return asyncio.get_running_loop() is ground_truth
+
+    async def call():
+        return await scorer.ascore(Sample("s", "x", asyncio.get_running_loop()))
+
+    with Scorer(Options(), same_loop) as scorer:
+        assert [asyncio.run(call()).reward for _ in range(2)] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [1, True, np.True_, np.int8(1), np.array(1.0), np.ones(1), Decimal(1), Fraction(1), (1, "why"), {"score": 1}],
+)
+def test_valid_results(result):
+    value = read_result(result).value
+    assert (value, type(value)) == (1, float)
+
+
+@pytest.mark.parametrize("result", ["1", b"1", (), [1], np.ones(2), 1j, 1e39, 10**400, {"score": None}, np.nan])
+def test_invalid_results(result):
+    with pytest.raises(SampleFailure) as caught:
+        read_result(result)
+    assert caught.value.status == "invalid"
+
+
+def test_extras_that_do_not_pickle_come_back_as_text():
+    with Scorer(Options(), run_truth) as scorer:
+        (verdict,) = scorer.score([Sample("s", "x", lambda: {"score": 1, "lock": threading.Lock()})])
+    assert verdict.reward == 1
+    assert "lock" in verdict.extras["lock"]
