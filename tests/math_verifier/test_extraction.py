@@ -1,7 +1,10 @@
+import random
+
 import pytest
 
 from reward_managers.types import Sample
 from reward_managers.verifiers.math import MathOptions, MathVerifier
+from reward_managers.verifiers.math.extraction import _usual_ending, _weigh_marks
 
 
 def is_right(response, truth="73", **options):
@@ -60,6 +63,12 @@ SAYS_73 = [
     "\\boxed{72}, or rather \\boxed{73}",
     "\\boxed{73}, not \\boxed{72}",
     "\\boxed{73} or \\boxed{73.0}",
+    "\\boxed{73}\n######\n5 stray tokens",
+    "That makes 70 + 3 or \\boxed{73}",
+    "\\boxed{73}\nAs expected, the answer is odd.",
+    "\\boxed{73}\nThe answer is less than 100.",
+    "\\boxed{73}\nThe answer is 3 more than the first row.",
+    "\\boxed{72}\nOne more: the answer is actually 73.",
     "It is 146/2 or \\boxed{73}",
     "The first row has \\boxed{70}, so both have \\boxed{73}.",
     "\\boxed{73}. Or 2 rows of marbles, if you like.",
@@ -108,6 +117,8 @@ DOES_NOT = [
     "\\boxed{73}\nThat is too many.\n#### 72",
     "\\boxed{73}\nFinal Answer: There are 72 ways.",
     "It is not \\boxed{73}",
+    "It is 72 or $\\boxed{73}$",
+    "\\boxed{73}\nSo the final answer is unknown.",
 ]
 
 
@@ -135,6 +146,8 @@ def test_no_credit_without_one_final_answer(response):
         ("Answer: Friday", "Friday", True),
         ("\\boxed{Friday}\nNo.\nAnswer: Monday", "Friday", False),
         ("The answer is (B).", "B", True),
+        ("So $\\boxed{B}$, which is $19$.", "19", True),
+        ("So $\\boxed{B}$, which is 19 more than A.", "19", False),
         ("Answer: B. 19", "B", True),
         ("The answer is B. This follows from 2 facts.", "B", True),
         ("Answer: 7:15 p.m.", "7:15 pm", True),
@@ -145,6 +158,26 @@ def test_no_credit_without_one_final_answer(response):
 )
 def test_other_kinds_of_answer(response, truth, right):
     assert is_right(response, truth) is right
+
+
+def test_the_shortcut_agrees_with_the_full_search():
+    rng = random.Random(0)
+    endings = [
+        "\\boxed{73}",
+        "$\\boxed{\\frac{1}{2}}$.",
+        "\\boxed{C}\n\\]",
+        "\n#### 73",
+        "\nA: 7.5\n",
+        "\nAnswer: -73.",
+    ]
+    joints = ["", " ", "\n", " or ", " not ", "72 or $", "x" * 395, " if the "]
+    taken = 0
+    for _ in range(2000):
+        reply = rng.choice(["", *SAYS_73, *DOES_NOT]) + rng.choice(joints) + rng.choice(endings)
+        if answer := _usual_ending(reply):
+            taken += 1
+            assert answer == _weigh_marks(reply, None), reply
+    assert taken > 200
 
 
 FORMATS = {

@@ -8,7 +8,7 @@ from reward_managers.verifiers.math.expressions import Expr, difference, quotien
 from reward_managers.verifiers.math.quantities import comparable
 from reward_managers.verifiers.math.regions import FLIPPED, same_region
 from reward_managers.verifiers.math.structure import is_system
-from reward_managers.verifiers.math.tokens import Word, shape, split, text_key
+from reward_managers.verifiers.math.tokens import Word, same_words, shape, split, text_key
 from reward_managers.verifiers.math.values import (
     Bracketed,
     Choice,
@@ -21,7 +21,7 @@ from reward_managers.verifiers.math.values import (
     Text,
     Value,
 )
-from reward_managers.verifiers.math.vocabulary import INEQUALITIES, SYNONYMS
+from reward_managers.verifiers.math.vocabulary import INEQUALITIES
 
 _LISTS = (",", "or", "and", "set", "parts")
 
@@ -57,8 +57,7 @@ class Comparison:
     def _same_kind(self, answer: Value, truth: Value) -> bool:
         match answer, truth:
             case Text(first), Text(second):
-                keys = [text_key(tokens).lower() for tokens in (first, second)]
-                return SYNONYMS.get(keys[0], keys[0]) == SYNONYMS.get(keys[1], keys[1])
+                return text_key(first).lower() == text_key(second).lower() or same_words(first, second)
             case Bracketed() as one, Bracketed() as other:
                 either_style = len(one.items) > 2 and {one.brackets, other.brackets} == {"()", "[]"}
                 return (one.brackets == other.brackets or either_style) and self._in_order(one.items, other.items)
@@ -126,6 +125,8 @@ class Comparison:
 
     def _same_equation(self, answer: Value, truth: Value) -> bool:
         given, wanted = _as_relation(answer), _as_relation(truth)
+        if isinstance(answer, Quantity) and isinstance(truth, Relation) and answer.expr.symbols == {"x"}:
+            given = _as_relation(Named(("y",), "y", answer))  # a curve, given as its y
         if given is None or wanted is None or given.signs != wanted.signs:
             return False
         if self._in_order(given.terms, wanted.terms):
@@ -264,6 +265,11 @@ def _as_list(value: Value) -> Several | None:
             return Several("parts", items)
         case Bracketed("[]", items) if len(items) > 2:
             return Several("parts", items)
+        case Named(_, _, Named() as inner):  # a = b = 4
+            rest = _as_list(inner) or Several(",", (inner,))
+            last = rest.items[-1]
+            if isinstance(last, Named) and isinstance(last.value, Quantity):
+                return Several(",", (Named(value.name, value.symbol, last.value), *rest.items))
         case Named(name, None, Bracketed("()", items)) if name[0] == "(":
             names = split(name[1:-1], (",",))[0]
             if len(names) == len(items):
@@ -303,6 +309,8 @@ def _as_relation(value: Value) -> Relation | None:
 
 def _names_agree(left: Named, right: Named) -> bool:
     """x = 4 is not y = 4, nor f(1) = 4 f(2) = 4. Names of different kinds, as f(x) and y, may mean the same."""
+    if left.is_formula and right.is_formula:
+        return text_key(left.name) == text_key(right.name)
     if left.symbol and right.symbol:
         return left.symbol == right.symbol or left.symbol == right.name[0] or right.symbol == left.name[0]
     if isinstance(left.name[0], Word) and isinstance(right.name[0], Word):

@@ -177,7 +177,13 @@ def pair_off(left: Sequence[T], right: Sequence[T], same: Callable[[T, T], bool]
     if len(left) != len(right):
         return False
     unmatched = list(right)
-    for item in left:
+    rest = []
+    for item in left:  # identical items cost nothing
+        if item in unmatched:
+            unmatched.remove(item)
+        else:
+            rest.append(item)
+    for item in rest:
         index = next((index for index, other in enumerate(unmatched) if same(item, other)), None)
         if index is None:
             return False

@@ -2,23 +2,29 @@
 
 import re
 
-from reward_managers.verifiers.math.markers import AnswerFormat, Mark, labels, last_box
+from reward_managers.verifiers.math.markers import AnswerFormat, Mark, labels, last_box, may_hold_mark
 
 _MAX_JOINED = 24
 _MAX_GAP_CHARS = 160
 _LOOK_BACK_CHARS = 400
 
-_MATH_START = re.compile(r"[^A-Za-z]|[A-Za-z](?![A-Za-z']| [a-z]{3})|(?:sqrt|pi|sin|cos|tan|log|ln)\b|[a-z]{2,3}[-+^/]")
+_CLOSING_BOX = re.compile(r"\\boxed\{((?:[^{}\\]|\\[a-z,!%$ ]|\{[^{}\\]*\})+)\}(?:[\s$.*]|\\[)\]])*\Z")
+_CLOSING_LINE = re.compile(r"(?:####|A:|Answer:) (-?[0-9]{1,50}(?:\.[0-9]{1,50})?)\.?\n?")
+_MATH_START = re.compile(
+    r"[\d$\\(\[{|√π∞−€£]|[-+.±] ?[\d$\\(a-z√π]|[A-Za-z](?![A-Za-z']| [a-z]{3})|(?:sqrt|pi|sin|cos|tan|log|ln)\b"
+    r"|[a-z]{2,3}[-+^/]\W?\w\b"
+)
 _COMMENT = re.compile(
     r"(?i)\b(?:correct|right|clear|above|below|verif\w+|confirm\w*|check\w*|shown|boxed|follows|consistent|valid|same"
     r"|explanation|conclusion|summary|solution|reasonable|unique|final|indeed|unchanged)\b"
 )
+_ROUGHLY = re.compile(r"(?:about|approximately|exactly|actually|really|therefore|thus|indeed|just) \W{0,3}\d")
 _GIVING_UP = re.compile(r"(?i)\b(?:not|no|cannot|unknown|unable|unsure|wrong|incorrect)\b|n't")
 _CORRECTION = re.compile(
     r"(?i)\b(?:mistake\w*|wrong|error|actually|wait|rather|correct(?:ed|ion|ing)|incorrect|instead|sorry|oops|no)\b"
 )
 _LAYOUT = re.compile(r"\\(?:text|q?quad|[,;! ()\[\]])|[\s$*_{}()&]|\\\\|^- |\n- ")
-_LIST_GAP = re.compile(r"(?:[,;]|and|(?<![a-z])[A-Za-z]\d?=|[A-Za-z]\d?=|-$)*")
+_LIST_GAP = re.compile(r"(?:[,;]|and|[A-Za-z]\d?=)*")
 _OR_GAP = re.compile(
     r"(?i)^\W*(?:text\W+|quad\W+)?(?:[a-z]+\W+)?or\b|\bor\W+(?:[a-z]+\W+){0,3}$|或|^[\s$]*/[\s$]*$"
     r"|\b(?:maybe|perhaps|possibly|alternatively|otherwise|(?:could|might|may) (?:also )?be|also be)\W+(?:\w+\W+){0,3}$"
@@ -30,11 +36,17 @@ _GUESS_AFTER = re.compile(
     r"(\$[^$\n]{1,80}\$|\\\([^\n]{1,80}?\\\)|\\?\$?-?\d[\d,]{0,40}(?:[./]\d{1,40})?(?:\\?%)?(?![\d^]| ?[-+*=a-z])"
     r"|-?\d{1,40}(?= if| depending| instead))"
 )
-_GUESS_BEFORE = re.compile(r"(?:^|[ $(:>])(-?\d+)(?:\$|\\\))? or$")
+_VALUE_OF_CHOICE = re.compile(
+    r"(?:\$|\\\))?(?:,? which (?:is|corresponds to)|, (?:that is|i\.e\.),?|:) "
+    r"(\$[^$\n]{1,80}\$|\\\([^\n]{1,80}?\\\)|-?\d+(?:\.\d+)?)(?=\.?\s*$|\.\s)"
+)
+_GUESS_BEFORE = re.compile(r"(?:^|[=:>]|(?<![\\\w])[A-Za-z]{2,})[ $(*]*(-?\d+)(?:\$|\\\))? or$")
 
 
 def reply_of(response: str) -> str | None:
     """What follows the reasoning, or None where that never ends."""
+    if "<" not in response:
+        return response
     at = response.rfind("<think")
     closed = response.rfind("</think", max(at, 0))
     if closed >= 0:
@@ -44,17 +56,41 @@ def reply_of(response: str) -> str | None:
 
 def final_answer(response: str, required: AnswerFormat | None = None) -> str | None:
     reply = reply_of(response)
-    mark = _last_mark(reply, required) if reply else None
-    if not reply or not mark or not mark.text:
+    if not reply:
+        return None
+    return (None if required else _usual_ending(reply)) or _weigh_marks(reply, required)
+
+
+def _usual_ending(reply: str) -> str | None:
+    """A shortcut to what `_weigh_marks` finds in most replies: one mark, at the very end, with no other near it."""
+    at = reply.rfind("\\boxed{", -_LOOK_BACK_CHARS)
+    if at >= 0 and (box := _CLOSING_BOX.match(reply, at)):
+        before = reply[at - _LOOK_BACK_CHARS if at > _LOOK_BACK_CHARS else 0 : at]
+        is_alone = "box" not in before and not before.rstrip(" $\\(*").endswith((" or", " not"))
+        return box[1].strip() if is_alone and "box" not in box[1] else None
+    at = reply.rstrip("\n").rfind("\n") + 1
+    if line := _CLOSING_LINE.fullmatch(reply, at):
+        before = reply[max(0, at - _LOOK_BACK_CHARS - 10) : at]
+        return None if may_hold_mark(before) else line[1]
+    return None
+
+
+def _weigh_marks(reply: str, required: AnswerFormat | None) -> str | None:
+    mark = _last_mark(reply, required)
+    if not mark or not mark.text:
         return None
     answer = _with_rivals(reply, mark)
     if answer and len(reply) > mark.end + 3 and (guess := _GUESS_AFTER.match(reply, mark.end)):
         return f"{answer} or {guess[1].rstrip(',')}"
+    if answer in ("A", "B", "C", "D", "E") and (value := _VALUE_OF_CHOICE.match(reply, mark.end)):
+        return f"({answer}) {value[1]}"
     return answer
 
 
 def all_boxes(response: str) -> str | None:
     """Every box of the reply as one list, for a question with several parts. None if it changes its mind."""
+    if response.find("\\boxed") == response.rfind("\\boxed"):
+        return None
     reply = reply_of(response) or ""
     boxes: list[Mark] = []
     while len(boxes) < _MAX_JOINED and (box := last_box(reply, 0, boxes[-1].start if boxes else len(reply))):
@@ -76,7 +112,7 @@ def _last_mark(reply: str, required: AnswerFormat | None) -> Mark | None:
         return box
     prose = None
     for mark in labels(reply, box.end if box else 0, len(reply)):
-        if mark.text is None or _MATH_START.match(mark.text):
+        if mark.text is None or (_MATH_START.match(mark.text) and not (mark.may_be_aside and " than" in mark.text)):
             return _later_unless_remark(prose, mark)
         prose = _later_unless_remark(prose, mark)
     return _later_unless_remark(prose, box) if box else prose
@@ -86,7 +122,9 @@ def _later_unless_remark(later: Mark | None, earlier: Mark) -> Mark:
     """`Answer: Monday` replaces an earlier answer. `The answer is correct` and `#### Check` only comment on it."""
     if later is None or not later.text:
         return earlier
-    if _GIVING_UP.search(later.text[:200]) and later.kind in ("answer_line", "answer_tag"):
+    if later.may_be_aside and _MATH_START.match(earlier.text or "") and not _ROUGHLY.match(later.text):
+        return earlier
+    if _GIVING_UP.search(later.text[:200]) and later.kind != "hashes" and not later.may_be_aside:
         return later
     if any(map(str.isdigit, later.text[:2000])):
         repeats = earlier.text is not None and earlier.text in re.split(r"[\s$*]+|[.,](?!\d)", later.text[:2000])
@@ -133,7 +171,7 @@ def _previous(reply: str, mark: Mark) -> Mark | None:
     box = last_box(reply, low, mark.start)
     if mark.kind == "boxed":
         return box
-    label = next((label for label in labels(reply, box.end if box else low, mark.start)), None)
+    label = next(labels(reply, box.end if box else low, mark.start), None)
     if label and label.end > mark.start:  # "Answer: 55 or the answer is 56"
         overlap = reply[label.start : mark.start]
         hedge = re.search(r"(\S+),? or\W*$", overlap)

@@ -23,9 +23,9 @@ _DISPLAY = re.compile(r"\\\[(.{0,2000}?)\\\]|\$\$(.{0,2000}?)\$\$", re.DOTALL)
 _END = re.compile(r"\n|<\||<｜|</\w|<eos>|<end_of_turn>|<pad>|\[EOS\]|\[SEP\]|####|。")
 _SENTENCE_END = re.compile(r"(?<![ap]\.m)(?<!\b[A-E])(?<!\bsq)(?<!\.\.)\.[*_]*\s|!\s+(?=[A-Z][a-z ])")
 _REMARK = re.compile(
-    r",? +(?:because|since|which|as (?:shown|required|computed|expected|we)|and I|I hope)\b"
-    r"|(?<=[\d$*}]), +(?!and\b|or\b|where\b|for\b|with\b)[a-z]{2,} | +[-–—] +(?=[A-Za-z]{3,} )"
-    r"|(?<=[\d$*}a-z]) +\((?=[^()]*[a-z]{3})(?![^()]*(?:\\|\b(?:or|mod|sqrt|maybe|perhaps|possibly|not)\b))"
+    r",? {1,4}(?:because|since|which|as (?:shown|required|computed|expected|we)|and I|I hope)\b"
+    r"|(?<=[\d$*}]), {1,4}(?!and\b|or\b|where\b|for\b|with\b)[a-z]{2,} | {1,4}[-–—] {1,4}(?=[A-Za-z]{3,} )"
+    r"|(?<=[\d$*}a-z]) {1,4}\((?=[^()]*[a-z]{3})(?![^()]*(?:\\|\b(?:or|mod|sqrt|maybe|perhaps|possibly|not)\b))"
 )
 _NEXT_ITEM = re.compile(r"[ \t]*\n[ \t]*(?:[-*•] +)?(\$?-?[\d./]{1,40}\$?)[ \t]*(?=\n|$)")
 _DECORATION = " \t\r\n*_`✅✔✓\ufe0f"
@@ -38,6 +38,8 @@ class Mark(NamedTuple):
     start: int
     end: int
     text: str | None
+    may_be_aside: bool = False
+    """`the answer is` also starts remarks, such as `the answer is even`."""
 
 
 def last_box(reply: str, low: int, high: int) -> Mark | None:
@@ -74,6 +76,10 @@ def _closing_brace(reply: str, start: int) -> int | None:
     return None
 
 
+def may_hold_mark(text: str) -> bool:
+    return "box" in text or any(map(text.__contains__, _READERS))
+
+
 def labels(reply: str, low: int, high: int) -> Iterator[Mark]:
     """The marks other than boxes that start in `reply[low:high]`, last first."""
     found = [(at, needle) for needle in _READERS if (at := reply.rfind(needle, low, high)) >= 0]
@@ -89,7 +95,7 @@ def labels(reply: str, low: int, high: int) -> Iterator[Mark]:
 
 
 def _hashes(reply: str, at: int) -> Mark | None:
-    if _HEADING.match(reply[at + 4 : at + 300]):
+    if "#" in (reply[at - 1 : at], reply[at + 4 : at + 5]) or _HEADING.match(reply, at + 4, at + 300):
         return None
     return _rest_of_line(reply, "hashes", at, at + 4)
 
@@ -98,7 +104,8 @@ def _short_label(reply: str, at: int) -> Mark | None:
     """`A: 18` at the start of a line, unless it begins a list of choices."""
     if (at and reply[at - 1] != "\n") or "\nB:" in reply[at : at + 200]:
         return None
-    return _rest_of_line(reply, "phrase", at, at + 2)
+    mark = _rest_of_line(reply, "phrase", at, at + 2)
+    return mark if mark and mark.text and not re.match("[A-Za-z']{2,} ", mark.text) else None
 
 
 def _chinese_label(reply: str, at: int) -> Mark | None:
@@ -125,7 +132,9 @@ def _answer_word(reply: str, at: int) -> Mark | None:
         return None
     lead = re.search(r"(?:\b(?:the|my|our) )?(?:(?:final|correct) )?$", before)
     start -= len(lead[0]) if lead else 0
-    return _rest_of_line(reply, "phrase" if match["verb"] else "answer_line", start, match.end() - bool(match["heading"]))
+    kind: AnswerFormat = "phrase" if match["verb"] else "answer_line"
+    mark = _rest_of_line(reply, kind, start, match.end() - bool(match["heading"]))
+    return mark and mark._replace(may_be_aside=kind == "phrase" and not before.endswith(("final ", "correct ")))
 
 
 def _rest_of_line(reply: str, kind: AnswerFormat, start: int, after: int) -> Mark | None:
@@ -135,8 +144,6 @@ def _rest_of_line(reply: str, kind: AnswerFormat, start: int, after: int) -> Mar
         return Mark(kind, start, display.end(), (display[1] or display[2] or "").strip())
     text = reply[at : at + _MAX_LINE_CHARS]
     for pattern in (_END, _SENTENCE_END, _REMARK):
-        if text.isdecimal():
-            break
         # Only a number runs on for long, and the later patterns are not linear.
         if cut := pattern.search(text, 0, _MAX_LINE_CHARS if pattern is _END else 2000):
             text = text[: cut.start()]

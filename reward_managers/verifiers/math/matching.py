@@ -1,43 +1,28 @@
 """Compares an answer with a ground truth, both as text, by the cheapest means that decides."""
 
 import re
-from dataclasses import dataclass
-from functools import lru_cache
 
 from reward_managers.verifiers.math.arithmetic import TooLarge, Undefined
 from reward_managers.verifiers.math.equivalence import Comparison
 from reward_managers.verifiers.math.evaluation import Evaluator, OverBudget
-from reward_managers.verifiers.math.notation import spellings
+from reward_managers.verifiers.math.readings import Reading, readings
 from reward_managers.verifiers.math.structure import read
-from reward_managers.verifiers.math.tokens import Tokens, Word, is_variable, shape, text_key, tokenize
-from reward_managers.verifiers.math.values import Named, Quantity, Text, Value
-from reward_managers.verifiers.math.vocabulary import (
-    CALCULUS,
-    DOMAIN_WORDS,
-    INEQUALITIES,
-    NOT_JUST_A_LABEL,
-    NUMBER_SETS,
-)
+from reward_managers.verifiers.math.tokens import Tokens, Word, is_variable, same_words, shape
+from reward_managers.verifiers.math.values import Named, Quantity, Text
+from reward_managers.verifiers.math.vocabulary import CALCULUS, DOUBTS, NOT_JUST_A_LABEL
 
 MAX_PARSED_CHARS = 2000
 _MAX_SYMBOLIC_TOKENS = 200
 
 _PLAIN = re.compile(r"([+-]?)(?:\\?\$)?([0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.([0-9]*))?")
-_DOMAIN = re.compile(r"(?:,?w+|,|\(|\|)(?:w|[vV](?:,[vV])*(?:ES(?:[_^](?:[n+*]|\{[n+*]\}))?)?)+\)?")
-_FUNCTION_OF = re.compile(r"[vV](?:\((v)\)|_(v)|_\{(v)\})=")
+_FRACTION = re.compile(
+    r"(?P<sign>-?)(?:(?P<whole>[0-9]{1,50})(?:\.(?P<decimals>[0-9]{1,50}))?"
+    r"|\\[dt]?frac\{(?P<top>[0-9]{1,50})\}\{(?P<bottom>[1-9][0-9]{0,50})\})"
+)
+_CLAIM = re.compile(r"(\$?(?:[A-Za-z] ?= ?)?-?[\d./]+\$?) ?(?:\\text ?\{)? is (?:the|both|a) [^\d]*(?:_\{?\d[^\d]*)*$")
 _SENTENCE_ABOUT = re.compile(r"([A-Z][a-z]{2,}) (?:will|can|has|is|wins|won|should|must|[a-z]{3,}ed)\b[a-z ]*\.?")
 _STACKED = re.compile(r"n(?:\^[{(]*n){2}|![)}]*!|[({]{8}")
 _PRONOUNS = frozenset({"there", "this", "that", "they", "she", "each", "one", "both", "all", "such", "the"})
-
-
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """One meaning of a text. `bound` holds the letters that it introduces itself, which are free to choose."""
-
-    tokens: Tokens
-    value: Value
-    bound: frozenset[str]
-    domains: frozenset[str]
 
 
 def plain_number(text: str) -> str | None:
@@ -57,11 +42,15 @@ def matches(answer: str, truth: str, rounding_digits: int | None = None) -> bool
     given, wanted = plain_number(answer), plain_number(truth)
     if given is not None and wanted is not None and (given == wanted or rounding_digits is None):
         return given == wanted
+    first, second = _small_fraction(given or answer), _small_fraction(wanted or truth)
+    if first and second and rounding_digits is None:
+        return first[0] * second[1] == first[1] * second[0]
     if max(len(answer), len(truth)) > MAX_PARSED_CHARS:
         return _squeezed(answer) == _squeezed(truth)
     comparison = Comparison(Evaluator(), rounding_digits)
     try:
-        if any(_agree(first, second, comparison) for first in readings(answer) for second in readings(truth)):
+        meanings = readings(truth) + _generous_readings(truth)
+        if any(_agree(reading, meaning, comparison) for reading in readings(answer) for meaning in meanings):
             return True
     except (OverBudget, Undefined):
         return False
@@ -70,53 +59,36 @@ def matches(answer: str, truth: str, rounding_digits: int | None = None) -> bool
     return None if needs_sympy(truth) and _worth_asking(readings(answer)[0]) else False
 
 
+def _small_fraction(text: str) -> tuple[int, int] | None:
+    match = _FRACTION.fullmatch(text)
+    if not match:
+        return None
+    if match["whole"]:
+        decimals = match["decimals"] or ""
+        return int(match["sign"] + match["whole"] + decimals), 10 ** len(decimals)
+    return int(match["sign"] + match["top"]), int(match["bottom"])
+
+
+def _generous_readings(truth: str) -> tuple[Reading, ...]:
+    """3.75 for `3,75`, and `n = 3` for `n = 3 is the only solution`. In an answer, either could hide a second guess."""
+    if re.fullmatch(r"-?\d+,\d{1,2}", truth):
+        return readings(truth.replace(",", "."))
+    match = _CLAIM.match(truth) if " is " in truth else None
+    return readings(match[1]) if match and DOUBTS.isdisjoint(truth.lower().split()) else ()
+
+
 def _squeezed(text: str) -> str:
     return "".join(re.sub(r"(?<=\d)\s+(?=\d)", "~", text).split()).strip("$")
-
-
-@lru_cache(maxsize=1024)
-def readings(text: str) -> tuple[Reading, ...]:
-    return tuple(_reading(tokenize(spelling)) for spelling in spellings(text))
-
-
-def _reading(tokens: Tokens) -> Reading:
-    """Sets aside clauses such as `for all integers k` and `, k ∈ Z`, which only introduce a letter."""
-    form = shape(tokens)
-    bound = {tokens[match.start(match.lastindex or 0)] for match in _FUNCTION_OF.finditer(form)}
-    domains: set[str] = set()
-    kept, at = list(tokens[:1]), 1
-    while at < len(tokens):
-        match = _DOMAIN.match(form, at, at + 30)
-        clause = _domain_clause(tokens, at, match.end()) if match else ()
-        bound.update(filter(is_variable, clause))
-        domains.update(NUMBER_SETS.intersection(clause))
-        if not clause:
-            kept.append(tokens[at])
-        at += len(clause) or 1
-    return Reading(tuple(kept), read(tuple(kept)), frozenset(bound), frozenset(domains))
-
-
-def _domain_clause(tokens: Tokens, start: int, end: int) -> Tokens:
-    clause = tokens[start:end]
-    if "or" in clause or "and" in clause:  # the next solution may follow without a comma
-        joint = next(at for at, token in enumerate(clause) if token in ("or", "and"))
-        clause = clause if tokens[end : end + 1] in ((), (".",)) else clause[:joint]
-    words = {token for token in clause if isinstance(token, Word)}
-    complete = tokens[start + len(clause) : start + len(clause) + 1] in ((), (",",), (".",), (r"\}",), ("or",), ("and",))
-    declares = r"\in" in clause or (words & {"for", "where", "with"} and any(map(is_variable, clause)))
-    if not (complete and declares and words <= DOMAIN_WORDS and clause.count("(") == clause.count(")")):
-        return ()
-    # "0 < x < 5 for integer x" is not the interval.
-    narrows = not INEQUALITIES.isdisjoint(tokens) and r"\RR" not in clause and "real" not in words
-    return () if narrows and any(token in tokens[:start] for token in clause if token not in "kn" and is_variable(token)) else clause
 
 
 def _agree(answer: Reading, truth: Reading, comparison: Comparison) -> bool:
     if not answer.tokens or (answer.domains and truth.domains and answer.domains != truth.domains):
         return False
-    keys = text_key(answer.tokens), text_key(truth.tokens)
+    keys = answer.key, truth.key
     if keys[0] == keys[1]:
         return bool(keys[0])
+    if answer.witness and truth.witness and not comparison.same(answer.witness, truth.witness):
+        return False
     if all(key.isalpha() for key in keys):
         # Capitals in a row are a word or an ordering, and no product: CAB is not ABC.
         if keys[0].lower() == keys[1].lower():
@@ -127,7 +99,7 @@ def _agree(answer: Reading, truth: Reading, comparison: Comparison) -> bool:
         given, wanted = (sorted(re.sub(",|and", "", key)) for key in keys)
         if given == wanted:
             return True
-    if comparison.same(answer.value, truth.value):
+    if comparison.same(answer.value, truth.value) or same_words(answer.tokens, truth.tokens):
         return True
     renamed = _renamed(answer, truth)
     return renamed is not None and comparison.same(read(renamed), truth.value)
@@ -158,7 +130,7 @@ def _is_subject(answer: str, truth: str) -> bool:
     match = _SENTENCE_ABOUT.fullmatch(re.sub(r"\\text|[{}$]", "", truth).strip())
     if not match or match[1].lower() in _PRONOUNS or not NOT_JUST_A_LABEL.isdisjoint(match[0].lower().split()):
         return False
-    return text_key(readings(answer)[0].tokens).lower() == match[1].lower()
+    return readings(answer)[0].key.lower() == match[1].lower()
 
 
 def needs_sympy(truth: str) -> bool:
@@ -192,4 +164,6 @@ def as_latex(text: str) -> str:
     """What SymPy is given: rebuilt from tokens, so it holds nothing but math."""
     tokens = readings(text)[0].tokens
     spelt = {r"\begin": r"\begin{pmatrix}", r"\end": r"\end{pmatrix}", r"\degree": r"^\circ"}
-    return "".join(spelt.get(token, token) + (" " if token[0] == "\\" or token[-1].isdigit() else "") for token in tokens)
+    return "".join(
+        spelt.get(token, token) + (" " if token[0] == "\\" or token[-1].isdigit() else "") for token in tokens
+    )

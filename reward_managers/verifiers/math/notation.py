@@ -3,6 +3,7 @@
 import re
 import unicodedata
 
+_MAX_TERMS = 100
 _GLYPHS = {
     **dict.fromkeys("−–—‐‑‒", "-"),
     **dict.fromkeys("×·⋅∙∗", r"\cdot "),
@@ -48,19 +49,33 @@ _REWRITES = [
         (r"(?<=\d)\{,\}(?=\d)", "."),
         (r"\\(?:left|right)\.|\\(?:left|right|middle|[bB]igg?[lrm]?|displaystyle|textstyle|limits|rm|bf)(?![a-z])", ""),
         (r"\\(?:phantom|hspace|color|textcolor|tag|label)\*?\{[^{}]*\}", " "),
+        (r"(?<=[\w})])\s*\\q?quad\s*(?=[a-z](?:_\d)?\s*=)", ","),
         (r"(\\\\)(?:\[\d+\w\w\])?|\\[,;:! ()\[\]$]|\\q?quad|[$~]", lambda match: r" \\ " if match[1] else " "),
         (r"\s+", " "),
+        (r"\b(?:Rs\.?|USD|US) ?(?=\d)", ""),
+        (r"(?<![a-z\\])(sin|cos|tan|ln|log)(?=[a-z]\b)(?!h|t\b(?<=cost))", r"\1 "),
+        (r"\\pmod ?(?:\{([^{}]*)\}|(\w+))|\( ?(?:\\text\{ ?mod ?\}|\\?b?mod) ?(\w+) ?\)", r"\\mod {\1\2\3}"),
+        (r"\\[dt]?frac\{(?:d|\\mathrm\{d\}) ?([a-z])\}\{(?:d|\\mathrm\{d\}) ?[xt]\}(?= ?=)", r"\1'"),
+        (r"o'clock", "oclock"),
+        (r"^ ?(?:\(\d\) ?){2,}$", lambda match: ",".join(re.findall(r"\d", match[0]))),
+        (r"\\equiv(?!.*mod)", "="),
+        (r"(\([^(),]+,[^()]+\)) ?(?=\([^(),]+,[^()]+\))", r"\1,"),
+        (r"\bC ?\((\w+), ?(\w+)\)(?<=[a-z]\))|\bC\(([a-z]), ?(\d+)\)", r"\\binom{\1\3}{\2\4}"),
         (r"\^ ?(?:\{ ?\\(?:circ|degree) ?\}|\\circ|\\degree|\{o\})|(?<=\d) ?\\circ(?![a-z])", r"\\degree "),
+        (r"(?<![\d.])(\d+) ?\\degree +(\d+) ?(?:'|\^\{\\prime\})(?! ?\d)", r"{\1+\2/60}\\degree "),
         (r"(?<=\d)\^ ?$", r"\\degree "),
         (r"\\(?:[lc]?dots[bc]?)(?![a-z])", "..."),
-        (r"(?i)(?<=[\d {])([ap])\.? ?m\b\.?(?<=[.])|(?<=:\d\d) ?([ap])m\b", lambda m: rf" \text{{{m[1] or m[2]}m}}"),
+        (
+            r"(?i)(?<=[\d {])([ap])\. ?m\b\.?|(?<=:\d\d) ?([ap])m\b",
+            lambda match: rf" \text{{{match[1] or match[2]}m}}".lower(),
+        ),
         (r"\\[dtc](frac|binom)", r"\\\1"),
         (r"\\(frac|binom) ?(\d) ?(\d)", r"\\\1{\2}{\3}"),
         (r"\\(frac|binom) ?(\d)", r"\\\1{\2}"),
         (r"\\log ?_(?!10)(\d)", r"\\log_{\1}"),
         (r"\{([^{}]*)\\over(?![a-z])([^{}]*)\}", r"\\frac{\1}{\2}"),
         (r"\{([^{}]*)\\choose([^{}]*)\}", r"\\binom{\1}{\2}"),
-        (r"\bC_\{?(\d+|[a-z])\}?\^\{?(\d+|[a-z])(?:\}|\b)", r"\\binom{\1}{\2}"),
+        (r"(?:\\mathrm\{C\}|(?<![A-Za-z])C)_(\{[^{}]+\}|\w)\^(\{[^{}]+\}|\w)", r"\\binom{\1}{\2}"),
         (r"(?<![\d.^_/])(\d+) (\d+) ?/ ?(\d+)(?![\d.])", r"\1\\frac{\2}{\3}"),
         (r"(?<![\d.])\d{1,3}(?: \d{3})+(?!\d)", lambda match: match[0].replace(" ", "")),
         (r"\\(?:mathbb|mathbf|Bbb) ?(?:\{ ?([RZNQC]) ?\}|([RZNQC]))", lambda match: "\\" + (match[1] or match[2]) * 2),
@@ -75,9 +90,12 @@ _REPEATING = re.compile(
     r"(?:\\(?:overline|bar) ?(?:\{(\d{1,50})\}|(\d))|\((\d{1,50})\)|(\\dot\{\d\}(?:\d{0,50}\\dot\{\d\})?))"
 )
 _TRAILING_OFF = re.compile(r"(?<![\d.])(\d{0,50})\.(\d{0,20}?)(\d{1,6}?)\3{2,} ?\.\.\.")
+_PROGRESSION = re.compile(r"(?<![^\s,={(])((?:-?\d{1,9} ?, *){2,9})\.\.\. *, *(-?\d{1,9})(?= *(?:$|\\\}|\)))")
 _GROUPED = re.compile(r"(?<![\d.,(\[])(?<!\\\{)[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
 _SCIENTIFIC = re.compile(r"(?<![\d.])(\d+(?:\.\d+)?)[eE]([+-]?\d+)(?![\d.a-z^])")
 _TIMES_EULER = re.compile(r"(?<![\d.])[2-9]\d*e[+-][1-9]")
+_INTEGER_PART = re.compile(r"(?<!\\sqrt)\[((?=[^\]]*\b[a-z]\b)[^\[\],]+)\]")
+_WHOLE_HOUR = re.compile(r"(?i)(\d\d?) *(?:\\text\{ *)*([ap]m)[ }]*")
 _BARE_LOG = re.compile(r"\\?(?<![a-zA-Z])log(?![a-z]| ?_|\d+\()")
 _ROWS = re.compile(
     r"(?P<value>= ?)?(?P<brace>\\\{ ?)?\\begin\{(?P<name>d?cases|align(?:ed)?\*?|gathered|array)\}"
@@ -91,9 +109,11 @@ def spellings(text: str) -> list[str]:
     if not text.isascii():
         text = _from_unicode(text)
     for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)  # type: ignore[call-overload]
-    text = _REPEATING.sub(lambda match: _repeating(match[1], match[2], "".join(match.groups("")[2:])), text)
-    text = _TRAILING_OFF.sub(lambda match: _repeating(*match.groups()), text)
+        text = pattern.sub(replacement, text)
+    if "." in text:
+        text = _REPEATING.sub(lambda match: _repeating(match[1], match[2], "".join(match.groups("")[2:])), text)
+        text = _TRAILING_OFF.sub(lambda match: _repeating(*match.groups()), text)
+        text = _PROGRESSION.sub(_written_out, text, count=1)
     text = _ROWS.sub(_rows_as_list, text)
 
     grouped = _GROUPED.sub(lambda match: match[0].replace(",", ""), text)
@@ -101,6 +121,12 @@ def spellings(text: str) -> list[str]:
     found = [usual, _BARE_LOG.sub(r"\\lg ", usual)]
     if not re.search(r",0\d\d", text):
         found.append(_SCIENTIFIC.sub(r"{\1\\cdot 10^{\2}}", text))  # 45,135 may be two angles
+    if r"\vec" in usual:  # the other side may set its vectors in bold
+        found.append(usual.replace(r"\vec", ""))
+    if "[" in usual:
+        found.append(_INTEGER_PART.sub(r"\\lfloor \1\\rfloor ", usual))
+    if hour := _WHOLE_HOUR.fullmatch(usual):
+        found.append(rf"{hour[1]}:00 \text{{{hour[2].lower()}}}")
     if _TIMES_EULER.search(text):
         found.append(grouped)
     return list(dict.fromkeys(found))
@@ -121,6 +147,15 @@ def _repeating(whole: str, fixed: str, period: str) -> str:
     period = re.sub(r"\D", "", period)
     numerator = int(whole + fixed + period) - int(whole + fixed or "0")
     return rf"{{{numerator}/{'9' * len(period)}{'0' * len(fixed)}}}"
+
+
+def _written_out(match: re.Match[str]) -> str:
+    """`2, 4, ..., 10` in full, if it is a short arithmetic progression."""
+    start, last = [int(term) for term in match[1].split(",")[:-1]], int(match[2])
+    step = start[1] - start[0]
+    terms = range(start[0], last + step, step or 1)
+    is_progression = 0 < len(terms) <= _MAX_TERMS and list(terms[: len(start)]) == start and terms[-1] == last
+    return ", ".join(map(str, terms)) if is_progression else match[0]
 
 
 def _rows_as_list(match: re.Match[str]) -> str:

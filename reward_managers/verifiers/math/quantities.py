@@ -3,21 +3,21 @@
 import re
 from collections import Counter
 from fractions import Fraction
+from itertools import pairwise
 
 from reward_managers.verifiers.math.expressions import Expr, Unreadable, apply, number, parse_expression, quotient
-from reward_managers.verifiers.math.tokens import Tokens, Word, shape
+from reward_managers.verifiers.math.tokens import Tokens, shape
 from reward_managers.verifiers.math.values import Quantity, Unit
-from reward_managers.verifiers.math.vocabulary import NOT_JUST_A_LABEL, NUMBER_WORDS, UNITS
+from reward_managers.verifiers.math.vocabulary import DENOMINATORS, NOT_JUST_A_LABEL, NUMBER_WORDS, ORDINALS, UNITS
 
 _UNIT = re.compile(r"(?:[w%o]|/w|\(w)(?:[w%o/*.()]|-w|\^n|\^\{-?n\})*$")
-_BASE = re.compile(r"n_(?:n|\{n\}|\{\(n\)\})")
+_BASE_OR_MODULUS = re.compile(r"n[_c](?:n|\{n\}|\{\(n\)\})")
 _LEAD_IN = re.compile(r"w+:?(?=[^w])")
 _FILLERS = frozenset({"unit", "a", "an", "the", "of", "each", "total", "st", "nd", "rd", "th"})
-_ADVERBS = frozenset({"about", "approximately", "around", "roughly", "exactly", "only", "just", "is", "equals"})
+_ADVERBS = frozenset({"about", "approximately", "around", "roughly", "exactly", "only", "just", "is", "equals", ":"})
 _PREPOSITIONS = frozenset({"of", "by", "to", "from", "in", "for", "than", "all", "every", "after", "before"})
-_DIRECTIONS = re.compile(r"increas|decreas|gain|los[st]|profit")
+_DIRECTIONS = re.compile(r"increas|decreas|gain|los[st]|profit|max|min(?=im|\b)")
 _POWERS = {"square": 2, "sq": 2, "cubic": 3}
-_ABBREVIATIONS = {"mph": ("mile", "per", "hour"), "kph": ("km", "per", "hour")}
 _PERCENT = frozenset({("percent", 1)})
 _DEGREE = frozenset({("degree", 1)})
 _RADIAN = frozenset({("radian", 1)})
@@ -25,48 +25,64 @@ _RADIAN = frozenset({("radian", 1)})
 
 def read_quantity(tokens: Tokens) -> Quantity:
     """Raises `Unreadable`."""
-    tokens = _with_digits(tokens)
-    if all(isinstance(token, Word) for token in tokens):
+    form = shape(tokens)
+    if "w" in form:
+        tokens = _with_digits(tokens)
+        form = shape(tokens)
+    if not form.strip("w") or re.fullmatch("w+(?:-w+)+", form):
         raise Unreadable
-    if _BASE.fullmatch(shape(tokens)):
+    if _BASE_OR_MODULUS.fullmatch(form) and tokens[1] in ("_", r"\mod"):
         base = next(token for token in tokens[2:] if token[-1].isdigit())
-        return Quantity(number(tokens[0]), Unit(words=frozenset({f"base {base}"})))
-    tokens, directions = _without_lead_in(tokens)
+        return Quantity(number(tokens[0]), Unit(words=frozenset({tokens[1] + base})))
+    if re.fullmatch("(?:nw){2,3}", form) and all(name in UNITS for name in tokens[1::2]):
+        return _compound(tokens)
+    tokens, directions = _without_lead_in(tokens) if form[0] == "w" else (tokens, frozenset())
     tokens, unit = split_unit(tokens)
     expr = parse_expression(tokens)
-    if expr.symbols and unit.words:
+    if unit.words and expr.symbols:
         raise Unreadable  # "n even" is not n
-    return Quantity(expr, Unit(unit.dimensions, unit.size, unit.words | directions))
+    return Quantity(expr, Unit(unit.dimensions, unit.size, unit.words | directions) if directions else unit)
+
+
+def _compound(tokens: Tokens) -> Quantity:
+    """`2 hours 30 minutes`, in hours."""
+    units = [_read_unit((name,)) for name in tokens[1::2]]
+    if any(large.dimensions != small.dimensions or large.size <= small.size for large, small in pairwise(units)):
+        raise Unreadable
+    sizes = [number(str(unit.size / units[0].size)) for unit in units]
+    parts = [apply("mul", number(count), size) for count, size in zip(tokens[::2], sizes, strict=True)]
+    return Quantity(apply("add", *parts), units[0])
 
 
 def _with_digits(tokens: Tokens) -> Tokens:
     """`fifty-six apples` as `56 apples`. A longer sentence that starts with `one` is left as prose."""
-    if tokens[:1] in (("negative",), ("minus",)) and len(tokens) > 1:
+    if tokens[0] in ("negative", "minus") and len(tokens) > 1:
         return ("-", *_with_digits(tokens[1:2]), *tokens[2:])
-    if not tokens or tokens[0] not in NUMBER_WORDS:
-        return tokens
+    if tokens[0] in ORDINALS and tokens[1:] in ((), ("day",), ("term",), ("quadrant",), ("place",)):
+        return (str(ORDINALS[tokens[0]]),)
+    if tokens[0] not in NUMBER_WORDS:
+        return ("1", "/", "2") if tokens == ("half",) else tokens
     value, rest = NUMBER_WORDS[tokens[0]], tokens[1:]
-    ones = rest[1:] if rest[:1] == ("-",) else rest
-    if value >= 20 and ones and 0 < NUMBER_WORDS.get(ones[0], 0) < 10:
-        value, rest = value + NUMBER_WORDS[ones[0]], ones[1:]
+    following = rest[1:] if rest[:1] == ("-",) else rest
+    if value >= 20 and following and 0 < NUMBER_WORDS.get(following[0], 0) < 10:
+        value, rest = value + NUMBER_WORDS[following[0]], following[1:]
+    elif value < 20 and len(following) == 1 and (part := DENOMINATORS.get(following[0].removesuffix("s"))):
+        return (str(value), "/", str(part))
     return (str(value), *rest) if len(rest) < 2 or rest[0] == r"\cdot" else tokens
 
 
 def _without_lead_in(tokens: Tokens) -> tuple[Tokens, frozenset[str]]:
-    """Drops `The area is`, but not `at least` or `multiples of`. Also gives the words that carry a sign."""
+    """Drops `She makes` and `about`, but not `at least` or `multiples of`. Also gives the words that carry a sign."""
     match = _LEAD_IN.match(shape(tokens))
-    if not match:
+    if not match or (len(tokens[0]) <= 3 and tokens[1] in ("+", "-", "/", "^")):
         return tokens, frozenset()
-    words = tokens[: match.end()]
-    if len(words) == 1 and words[0] not in _ADVERBS:
-        if len(words[0]) <= 3 and tokens[1] in ("+", "-", "/", "^"):
-            return tokens, frozenset()
+    words, rest = tokens[: match.end()], tokens[match.end() :]
+    governs = words[-1] in _PREPOSITIONS and words[-2:] not in (("total", "of"), ("equal", "to"))
+    # "all even n" is not n, and an unknown function is no lead-in.
+    qualifies = words[-1] not in _ADVERBS and (rest[0] == "(" or "v" in shape(rest).lower())
+    if governs or qualifies or not NOT_JUST_A_LABEL.isdisjoint(words):
         raise Unreadable
-    if not NOT_JUST_A_LABEL.isdisjoint(words) or (
-        words[-1] in _PREPOSITIONS and words[-2:] not in (("total", "of"), ("equal", "to"))
-    ):
-        raise Unreadable
-    return tokens[match.end() :], frozenset(_DIRECTIONS.findall(" ".join(words)))
+    return rest, frozenset(_DIRECTIONS.findall(" ".join(words)))
 
 
 def split_unit(tokens: Tokens) -> tuple[Tokens, Unit]:
@@ -91,7 +107,7 @@ def _ends_in_function(tokens: Tokens) -> bool:
 def _read_unit(tokens: Tokens) -> Unit:
     factors: list[tuple[str, int]] = []
     words, power = set(), 1
-    names = [name for token in tokens for name in _ABBREVIATIONS.get(token, (token,)) if name not in "{}()."]
+    names = [token for token in tokens if token not in "{}()."]
     for index, name in enumerate(names):
         is_preposition = name == "in" and index + 1 < len(names) and names[index + 1].isalpha()
         if name in UNITS and not is_preposition:
@@ -123,6 +139,8 @@ def _read_unit(tokens: Tokens) -> Unit:
 def comparable(left: Quantity, right: Quantity) -> list[tuple[Expr, Expr]]:
     """The pairs of values of which one must be equal. A unit that only one side states is taken as understood."""
     first, second = left.unit, right.unit
+    if first == second:
+        return [(left.expr, right.expr)]
     if not (first.words <= second.words or second.words <= first.words):
         return []
     if first.dimensions and second.dimensions:

@@ -5,7 +5,7 @@ import re
 
 from reward_managers.verifiers.math.expressions import Expr, Unreadable, apply, parse_expression
 from reward_managers.verifiers.math.quantities import read_quantity, split_unit
-from reward_managers.verifiers.math.tokens import Tokens, Word, is_enclosed, shape, split, text_key
+from reward_managers.verifiers.math.tokens import Tokens, Word, is_enclosed, is_number, shape, split, text_key
 from reward_managers.verifiers.math.values import (
     Bracketed,
     Choice,
@@ -18,24 +18,31 @@ from reward_managers.verifiers.math.values import (
     Text,
     Value,
 )
-from reward_managers.verifiers.math.vocabulary import EMPTY_SET, INEQUALITIES, REAL_LINE, RELATIONS
+from reward_managers.verifiers.math.vocabulary import (
+    DOMAIN_WORDS,
+    DOUBTS,
+    EMPTY_SET,
+    INEQUALITIES,
+    REAL_LINE,
+    RELATIONS,
+)
 
 _MAX_DEPTH = 12
 _MAX_SIGN_CHOICES = 3
 _INFINITY = Expr("constant", text="inf")
 _REALS = Bracketed("()", (Quantity(apply("neg", _INFINITY)), Quantity(_INFINITY)))
 _VARIABLE = r"[vV](?:_(?:[vVnwc]|\{[^{}]+\}))?'*"
-_ONE_NAME = rf"{_VARIABLE}(?:\((?:-?n|{_VARIABLE})(?:,(?:-?n|{_VARIABLE}))*\))?"
+_ONE_NAME = rf"{_VARIABLE}(?:(?:\^\{{-n\}})?\((?:-?n|{_VARIABLE})(?:,(?:-?n|{_VARIABLE}))*\))?"
 _NAME = re.compile(rf"{_ONE_NAME}|\({_ONE_NAME}(?:,{_ONE_NAME})+\)|v?c?V+|c\{{[vV]+\}}|\|V+\||w+(?:{_VARIABLE})?")
 _CHOICE = re.compile(r"w?\([vV]\)[.:]?|w?V[.:)]|wV$")
 _CHOICE_LETTERS = frozenset("ABCDEFGHabcde")
-_PART_LABELS = (("a", "b", "c", "d", "e"), ("1", "2", "3", "4", "5"), ("A", "B", "C", "D", "E"))
+_PART_LABELS = (("a", "b", "c", "d", "e"), ("1", "2", "3", "4", "5"))
 
 
 def read(tokens: Tokens) -> Value:
     """Never fails: what is not understood becomes `Text`."""
     tokens = _trimmed(tokens)
-    return _parts(tokens) or _yes_or_no(tokens) or _choice(tokens) or _read(tokens, 0)
+    return _parts(tokens) or _yes_or_no(tokens) or _choice(tokens) or _sentence(tokens, 0) or _read(tokens, 0)
 
 
 def _trimmed(tokens: Tokens) -> Tokens:
@@ -49,7 +56,7 @@ def _trimmed(tokens: Tokens) -> Tokens:
 
 def _parts(tokens: Tokens) -> Several | None:
     """`(a) 3; (b) 4`."""
-    for labels in _PART_LABELS[:2]:
+    for labels in _PART_LABELS if tokens[:1] == ("(",) else ():
         starts = [at for at in range(len(tokens) - 2) if tokens[at : at + 3 : 2] == ("(", ")")]
         starts = [at for at in starts if tokens[at + 1] in labels]
         if len(starts) > 1 and starts[0] == 0 and tuple(tokens[at + 1] for at in starts) == labels[: len(starts)]:
@@ -88,19 +95,49 @@ def _read(tokens: Tokens, depth: int) -> Value:
     tokens = _trimmed(tokens)
     if not tokens or depth > _MAX_DEPTH:
         return Text(tokens)
-    if len(tokens) < 8:
+    if len(tokens) < 8 and not is_number(tokens[0]):
         phrase = text_key(tokens).lower()
-        if phrase in EMPTY_SET:
+        if EMPTY_SET.fullmatch(phrase):
             return Several("set", ())
         if phrase in REAL_LINE:
             return _REALS
-    for reader in (_list, _both_signs, _relation, _set_operation, _enclosed, _ratio):
+    for reader in (_permutations, _list, _sentence, _both_signs, _relation, _set_operation, _enclosed, _ratio):
         if value := reader(tokens, depth + 1):
             return value
     try:
         return read_quantity(tokens)
     except Unreadable:
         return Text(tokens)
+
+
+def _sentence(tokens: Tokens, depth: int) -> Value | None:
+    """`The least value of f(x) is 3`."""
+    if not tokens or not isinstance(tokens[0], Word):
+        return None
+    pieces, verbs = split(tokens, ("is", "are", "equals"))
+    if len(verbs) != 1 or not DOUBTS.isdisjoint(pieces[0]) or "=" in pieces[0]:
+        return None
+    value = _read(pieces[1][pieces[1][:1] == (":",) :], depth + 1)
+    extreme = next((word for word in pieces[0] if word in ("maximum", "minimum", "max", "min")), None)
+    if isinstance(value, Text):
+        return None
+    return Named((extreme,), None, value) if extreme else value
+
+
+def _permutations(tokens: Tokens, depth: int) -> Several | None:
+    """`(1, 2, 3) and its permutations`."""
+    if "permutations" not in tokens and "permutation" not in tokens:
+        return None
+    words = {token for token in tokens if isinstance(token, Word)}
+    listed = _read(tuple(token for token in tokens if token == "and" or not isinstance(token, Word)), depth)
+    orders: dict[tuple[Value, ...], None] = {}
+    for item in listed.items if isinstance(listed, Several) else (listed,):
+        item = item.value if isinstance(item, Named) else item
+        if not isinstance(item, Bracketed) or len(item.items) > 4 or not (DOUBTS - {"or"}).isdisjoint(words):
+            return None
+        rotations = (item.items[at:] + item.items[:at] for at in range(len(item.items)))
+        orders.update(dict.fromkeys(rotations if "cyclic" in words else itertools.permutations(item.items)))
+    return Several(",", tuple(Bracketed("()", order) for order in orders))
 
 
 def _list(tokens: Tokens, depth: int) -> Several | None:
@@ -155,13 +192,20 @@ def _relation(tokens: Tokens, depth: int) -> Value | None:
     name, rest = sides[0], tokens[len(sides[0]) + 1 :]
     if INEQUALITIES.isdisjoint(signs) and _NAME.fullmatch(shape(name)) and not _recurs(name, rest):
         return Named(name, _symbol(name), _read(rest, depth))
+    if INEQUALITIES.issuperset(signs):  # "all integers n > 2"
+        sides[0] = tuple(itertools.dropwhile(lambda token: isinstance(token, Word) and token in DOMAIN_WORDS, name))
     if signs == [r"\ne"] and rest[:1] == (r"\pm",):
         return Several("and", tuple(_read((*name, r"\ne", sign, *rest[1:]), depth) for sign in "+-"))
     values = [_read(side, depth) for side in sides]
     terms = tuple(value for value in values if isinstance(value, Quantity))
-    if signs == ["="] and isinstance(values[0], Ratio) and isinstance(values[1], Ratio):
-        return Named(name, None, values[1])
+    if signs[0] == "=" and _is_formula(values[0]) and rest != ("0",) and DOUBTS.isdisjoint(name):
+        return Named(name, None, _read(rest, depth), is_formula=True)
     return Relation(terms, tuple(signs)) if len(terms) == len(values) and r"\in" not in signs else Text(tokens)
+
+
+def _is_formula(left: Value) -> bool:
+    """Whether the left of an equation is no number, as with `a : b`, `A ∩ B` and `P(X = 2)`."""
+    return isinstance(left, Ratio | Text) or (isinstance(left, Several) and left.joiner in ("union", "intersection"))
 
 
 def _recurs(name: Tokens, value: Tokens) -> bool:
@@ -194,6 +238,8 @@ def _set_operation(tokens: Tokens, depth: int) -> Several | None:
 def _enclosed(tokens: Tokens, depth: int) -> Value | None:
     if tokens[-2:] == ("^", "T") and is_enclosed(tokens[:-2]) and tokens[0] != r"\begin":
         tokens = tokens[:-2]
+    if tokens[1:2] == ("(",) and shape(tokens[:1]) == "V" and split(tokens[2:-1], (",", ";"))[1]:
+        tokens = tokens[1:] if not set(shape(tokens[2:])) & set("vV") else tokens  # the point P(1, 2)
     if not is_enclosed(tokens):
         return _scaled_matrix(tokens, depth)
     opener, inner, closer = tokens[0], tokens[1:-1], tokens[-1]

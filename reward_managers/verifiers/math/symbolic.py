@@ -6,13 +6,16 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from types import FrameType
 from typing import Any
 
 import psutil
 from math_verify import LatexExtractionConfig, parse, verify
+from math_verify.grader import safe_sympy_doit
 
-_CPU_SECONDS = 1.0
+_ANSWER_CPU_SECONDS = 1.0
+_TRUTH_CPU_SECONDS = 5.0
 _EXTRA_BYTES = 1 << 30
 _DIGITS = 30  # Math-Verify's default of 6 accepts near misses
 
@@ -22,25 +25,35 @@ class _TooCostly(BaseException):
 
 
 def symbolically_equal(answer: str, truth: str) -> bool | None:
-    """None where the ground truth cannot be read. An answer that is too costly to check is wrong."""
-    wanted = _parse(truth)
+    """None where the ground truth cannot be evaluated. An answer that is too costly to check is wrong."""
+    wanted = _evaluated_truth(truth)
     if not wanted:
         return None
     try:
-        with _limits():
-            given = _parse(answer)
+        with _limits(_ANSWER_CPU_SECONDS):
+            given = _evaluated(answer)
             return bool(verify(wanted, given, float_rounding=_DIGITS, numeric_precision=_DIGITS, timeout_seconds=None))
     except (_TooCostly, MemoryError):
         return False
 
 
-def _parse(latex: str) -> list[Any]:
+@lru_cache(maxsize=256)
+def _evaluated_truth(latex: str) -> list[Any]:
+    try:
+        with _limits(_TRUTH_CPU_SECONDS):
+            return _evaluated(latex)
+    except (_TooCostly, MemoryError):
+        return []
+
+
+def _evaluated(latex: str) -> list[Any]:
     # Math-Verify's other extractor, for plain expressions, ends in Python's eval.
-    return list(parse(f"${latex}$", [LatexExtractionConfig()], fallback_mode="no_fallback", parsing_timeout=None))
+    parsed = parse(f"${latex}$", [LatexExtractionConfig()], fallback_mode="no_fallback", parsing_timeout=None)
+    return [safe_sympy_doit(expression) for expression in parsed]
 
 
 @contextmanager
-def _limits() -> Iterator[None]:
+def _limits(cpu_seconds: float) -> Iterator[None]:
     """Counts CPU time, so that a busy machine does not turn right answers into wrong ones."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -54,7 +67,7 @@ def _limits() -> Iterator[None]:
     if memory[0] == resource.RLIM_INFINITY or allowed < memory[0]:
         resource.setrlimit(resource.RLIMIT_AS, (allowed, memory[1]))
     handler = signal.signal(signal.SIGPROF, stop)
-    signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS, 0.1)
+    signal.setitimer(signal.ITIMER_PROF, cpu_seconds, 0.1)
     try:
         yield
     finally:
@@ -66,4 +79,4 @@ def _limits() -> Iterator[None]:
 # It warns that its own timeouts are off.
 logging.getLogger("math_verify").setLevel(logging.ERROR)
 # The parser's tables and SymPy's lazy imports are built once here, and every forked worker has them.
-verify(_parse(r"\int_0^1 x^2 dx"), _parse(r"\frac{1}{3}+\sum_{k=1}^{2} (k-k)"), timeout_seconds=None)
+verify(_evaluated(r"\int_0^1 x^2 y dx"), _evaluated(r"\frac{1}{3}+\sum_{k=1}^{2} k"), timeout_seconds=None)

@@ -1,16 +1,20 @@
 """Cuts an answer into tokens: numbers, letters, commands, signs and words."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Iterator
+from functools import lru_cache
 
 from reward_managers.verifiers.math.vocabulary import (
     ALIASES,
     FUNCTIONS,
+    GENERIC_WORDS,
     GREEK,
     NUMBER_SETS,
+    NUMBER_WORDS,
     SCALES,
     SHORT_WORDS,
     SPELT_COMMANDS,
+    SYNONYMS,
     UNITS,
 )
 
@@ -29,6 +33,7 @@ _TOKEN = re.compile(
     r"|[0-9]+(?:\.[0-9]+)?|\.\.\.|\.[0-9]+|\\(?:begin|end)\{\w+\}|\\[A-Za-z]+|\\.|\*\*|[<>=:]=|\+/-|\S"
 )
 _VOWELS = frozenset("aeiou")
+_ALWAYS_WORDS = frozenset({"or", "and", "for", "when", "with", "not", *NUMBER_WORDS})
 _LINKS = frozenset({"or", "and", "is", "for", "where", "with", "if"})
 
 
@@ -39,7 +44,7 @@ class Word(str):
 
 
 def is_number(token: str) -> bool:
-    return "0" <= token[-1:] <= "9"
+    return "0" <= token[-1:] <= "9" and token[0] != "\\"
 
 
 def is_variable(token: str) -> bool:
@@ -89,9 +94,11 @@ def _read_letters(match: re.Match[str], before: list[str], style: str | None) ->
         bare = ends_number and (len(run) > 1 or (spaced and run in "mgshL"))
         if continues_unit or bare or (set_apart and last not in ("", "(", ",", "=", "+", "-", "or", "and")):
             return [Word(word)]
+    if run in ("mph", "kph"):
+        return [Word("mile" if run == "mph" else "km"), "/", Word("h")]
     if len(run) == 1 or (run.isupper() and word not in ("or", "and")):
         return list(run)
-    if set_apart or word in ("or", "and") or (word in SHORT_WORDS and _stands_alone(match, last)):
+    if set_apart or word in _ALWAYS_WORDS or (word in SHORT_WORDS and _stands_alone(match, last)):
         return [Word(word)]
     pronounceable = not _VOWELS.isdisjoint(word) and run[1:].islower()
     if pronounceable and (len(run) > 4 or (len(run) > 2 and spaced and list(word) != sorted(word))):
@@ -111,6 +118,7 @@ def _stands_alone(match: re.Match[str], last: str) -> bool:
 def _with_articles(tokens: list[str]) -> Iterator[str]:
     for token, following in zip(tokens, [*tokens[1:], ""], strict=False):
         in_prose = isinstance(following, Word) and following not in _LINKS and following not in UNITS
+        in_prose = in_prose and following not in ("wins", "has", "will", "can")
         yield Word(token.lower()) if token in ("a", "A", "I") and in_prose else token
 
 
@@ -120,12 +128,11 @@ def shape(tokens: Tokens) -> str:
     `w` is a word, `n` a number, `v` a variable, `V` a capital, `S` a number set, `E` "in", `o` the degree sign and
     `c` any other command. A sign stands for itself.
     """
-    return "".join(map(_class_of, tokens))
+    return "".join(["w" if isinstance(token, Word) else _class_of(token) for token in tokens])
 
 
+@lru_cache(maxsize=1024)
 def _class_of(token: str) -> str:
-    if isinstance(token, Word):
-        return "w"
     if is_number(token):
         return "n"
     if is_variable(token):
@@ -135,8 +142,10 @@ def _class_of(token: str) -> str:
     return "S" if token in NUMBER_SETS else {r"\in": "E", r"\degree": "o", r"\cdot": "*"}.get(token, "c")
 
 
-def split(tokens: Tokens, separators: Container[str]) -> tuple[list[Tokens], list[str]]:
+def split(tokens: Tokens, separators: Collection[str]) -> tuple[list[Tokens], list[str]]:
     """The pieces between the separators that are outside all brackets, and those separators."""
+    if set(separators).isdisjoint(tokens):
+        return [tokens], []
     pieces, found, depth, start = [], [], 0, 0
     for index, token in enumerate(tokens):
         depth += (token in OPENERS) - (token in CLOSERS)
@@ -168,6 +177,20 @@ def text_key(tokens: Tokens) -> str:
         and not (token in ".-!" and isinstance(tokens[index - 1], Word) and not _starts_number(tokens[index + 1 :]))
     ]
     return "".join(f" {token}" if is_number(token) else token for token in kept)
+
+
+def same_words(left: Tokens, right: Tokens) -> bool:
+    """Whether two phrases without math say the same, as `n is odd` and `all odd integers` do."""
+    gists = [_gist(tokens) for tokens in (left, right)]
+    return bool(gists[0]) and gists[0] == gists[1]
+
+
+def _gist(tokens: Tokens) -> str:
+    if not re.fullmatch(r"[wvV]+(?:-?w)*\.?", form := shape(tokens)) or ("w" not in form and not form.isupper()):
+        return ""
+    kept = [token for token in tokens if token not in "-." and GENERIC_WORDS.isdisjoint((token, token.rstrip("s")))]
+    phrase = "".join(kept).lower()
+    return SYNONYMS.get(phrase, phrase).removesuffix("s")
 
 
 def _starts_number(tokens: Tokens) -> bool:

@@ -11,7 +11,8 @@ from typing import Any
 from reward_managers.errors import SampleFailure
 from reward_managers.types import Status
 from reward_managers.verifiers.math.extraction import final_answer
-from reward_managers.verifiers.math.matching import MAX_PARSED_CHARS, needs_sympy, plain_number, readings
+from reward_managers.verifiers.math.matching import MAX_PARSED_CHARS, needs_sympy, plain_number
+from reward_managers.verifiers.math.readings import readings
 from reward_managers.verifiers.math.tokens import Word
 from reward_managers.verifiers.math.values import Bracketed, Matrix, Named, Several, Text, Value
 
@@ -88,7 +89,7 @@ def ground_truth_problem(ground_truth: Any) -> str | None:
         if len(truth) > MAX_PARSED_CHARS:
             return f"it has over {MAX_PARSED_CHARS} characters, so only the same text matches"
         if not needs_sympy(truth) and not all(map(_is_phrase, _texts(readings(truth)[0].value))):
-            return f"{reprlib.repr(truth)} cannot be read as math, so only the same text matches"
+            return f"{reprlib.repr(truth)} cannot be read as math, so it is matched as text"
     return None
 
 

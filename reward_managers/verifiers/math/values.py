@@ -65,6 +65,8 @@ class Named:
     name: Tokens
     symbol: str | None
     value: "Value"
+    is_formula: bool = False
+    """The name is notation that is not understood, so two of them agree only when they are the same."""
 
 
 @dataclass(frozen=True, slots=True)

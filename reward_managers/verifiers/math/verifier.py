@@ -83,11 +83,15 @@ class MathVerifier(Verifier):
                 return answer, True, []
             if verdict is None:
                 undecided.append((answer, truth))
-            elif self.options.answer_format in (None, "boxed") and has_several_parts(truth):
-                parts = all_boxes(sample.response)
-                if parts and parts.endswith(answer) and self._compare(parts, truth):
-                    return parts, True, []
+            elif parts := self._right_parts(sample.response, answer, truth):
+                return parts, True, []
         return answer, False, undecided
+
+    def _right_parts(self, response: str, answer: str, truth: str) -> str | None:
+        """The response's boxes together, where each holds one part of the ground truth."""
+        parts = all_boxes(response) if self.options.answer_format in (None, "boxed") else None
+        is_right = parts and parts.endswith(answer) and has_several_parts(truth) and self._compare(parts, truth)
+        return parts if is_right else None
 
     def _compare(self, answer: str, truth: str) -> bool | None:
         compare = self._matches if len(answer) + len(truth) <= MAX_PARSED_CHARS else matches
@@ -104,7 +108,7 @@ class MathVerifier(Verifier):
     async def _call_worker(self, pair: tuple[str, str], runtime: Runtime) -> bool:
         verdict = await runtime.call(_symbolically_equal, *map(as_latex, pair), budget=_SYMBOLIC_SECONDS)
         if verdict is None:
-            raise unusable(f"SymPy cannot read {pair[1]!r}")
+            raise unusable(f"SymPy cannot evaluate {pair[1]!r}")
         if len(self._symbolic) >= _CACHED_VERDICTS:
             self._symbolic.clear()
         self._symbolic[pair] = verdict

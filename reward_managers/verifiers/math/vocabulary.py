@@ -1,5 +1,6 @@
 """The words and commands that mean something in an answer."""
 
+import re
 from fractions import Fraction
 
 
@@ -19,7 +20,7 @@ GREEK = _commands(
     "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi rho sigma tau phi chi psi omega "
     "Delta Theta Lambda Sigma Phi Psi Omega ell hbar"
 )
-ACCENTS = _commands("vec overline bar hat tilde dot overrightarrow")
+ACCENTS = _commands("vec overline bar hat tilde dot")
 NUMBER_SETS = _commands("RR ZZ NN QQ CC")
 INEQUALITIES = frozenset({"<", ">", r"\le", r"\ge", r"\ne"})
 RELATIONS = INEQUALITIES | {"=", r"\approx"}
@@ -54,6 +55,7 @@ ALIASES = {
         r"\setminus": r"\backslash \smallsetminus",
         r"\infty": r"\infinity \oo",
         r"\mod": r"\bmod",
+        r"\vec": r"\overrightarrow",
         r"\phi": r"\varphi",
         r"\theta": r"\vartheta",
         r"\epsilon": r"\varepsilon",
@@ -69,7 +71,7 @@ ALIASES = {
     for alias in aliases.split()
 }
 SPELT_COMMANDS = (
-    FUNCTIONS | _commands("sqrt pi mod inf infinity oo asin acos atan alpha beta theta lambda omega")
+    FUNCTIONS | _commands("sqrt pi mod inf infinity oo asin acos atan tg ctg arctg alpha beta theta lambda omega")
 ) - {r"\floor", r"\min", r"\max", r"\sec"}
 """Commands that plain text writes without the backslash. The four left out are words too."""
 
@@ -82,16 +84,43 @@ NUMBER_WORDS = {
             "thirteen fourteen fifteen sixteen seventeen eighteen nineteen".split()
         )
     },
-    **{"twenty": 20, "thirty": 30, "forty": 40, "fifty": 50, "sixty": 60, "seventy": 70, "eighty": 80, "ninety": 90},
+    "twenty": 20,
+    "thirty": 30,
+    "forty": 40,
+    "fifty": 50,
+    "sixty": 60,
+    "seventy": 70,
+    "eighty": 80,
+    "ninety": 90,
 }
+ORDINALS = {
+    word: value
+    for value, word in enumerate(
+        "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth".split(),  # noqa: SIM905
+        start=1,
+    )
+}
+DENOMINATORS = {**{word: value for word, value in ORDINALS.items() if value > 2}, "half": 2, "halve": 2, "quarter": 4}
 SCALES = {
-    **{"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12},
-    **{"lakh": 10**5, "crore": 10**7, "万": 10**4, "亿": 10**8},
+    "dozen": 12,
+    "hundred": 100,
+    "thousand": 10**3,
+    "million": 10**6,
+    "billion": 10**9,
+    "trillion": 10**12,
+    "lakh": 10**5,
+    "crore": 10**7,
+    "万": 10**4,
+    "亿": 10**8,
 }
+DOUBTS = _words(
+    "or nor not no never cannot can't isn't don't doesn't except unless if either neither maybe perhaps possibly "
+    "otherwise else but wrong incorrect false impossible"
+)
 NOT_JUST_A_LABEL = (
-    _words(
-        "or nor not no never cannot can't isn't don't doesn't except unless if either neither maybe perhaps possibly "
-        "otherwise else but wrong incorrect false impossible than least most between above below under over beyond "
+    DOUBTS
+    | _words(
+        "than least most between above below under over beyond "
         "within up plus minus negative divided multiplied twice double triple half halves third thirds quarter fourth "
         "fourths fifth fifths tenth tenths hundredths thousandths root factorial power powers multiple multiples "
         "divisible modulo congruent reciprocal inverse opposite repeating recurring onwards etc any"
@@ -106,12 +135,23 @@ DOMAIN_WORDS = _words(
     "for all any some every each where with is are a an and the arbitrary integer integers real reals number numbers "
     "constant constants positive natural nonnegative"
 )
-EMPTY_SET = _words(
-    r"\emptyset \{\} none nosolution nosolutions norealsolution norealsolutions norealroots emptyset "
-    "therearenosolutions thereisnosolution 无解"
+EMPTY_SET = re.compile(
+    r"\\emptyset|\\\{\\\}|none|emptyset|无解"
+    r"|(?:thereare|thereis)?no(?:such)?(?:real|integer)?(?:solution|root|number|integer|value|function)s?(?:exists?)?"
 )
 REAL_LINE = _words(r"\rr allreals allrealnumbers anyrealnumber realnumbers allreal")
-SYNONYMS = {"dne": "doesnotexist", "doesn'texist": "doesnotexist", "infinite": "infinitelymany"}
+GENERIC_WORDS = _words(
+    "a an the all any every it is are be must integer number value triangle angled function quadrant player win will "
+    "on n k m p"
+)
+"""What `n is odd` and `all odd integers`, or `isosceles` and `an isosceles triangle`, differ by."""
+
+SYNONYMS = {
+    **dict.fromkeys(("dne", "doesn'texist"), "doesnotexist"),
+    **dict.fromkeys(("true", "possible"), "yes"),
+    **dict.fromkeys(("false", "impossible", "notpossible"), "no"),
+    "infinite": "infinitelymany",
+}
 
 UNITS: dict[str, tuple[str, Fraction]] = {
     name + plural: (dimension, Fraction(size))

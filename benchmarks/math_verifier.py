@@ -1,0 +1,143 @@
+"""Accuracy and CPU time of the math verifier, beside Math-Verify and verl's string checker.
+
+Without `--data` it runs the project's own cases and the hostile responses.
+"""
+
+import argparse
+import asyncio
+import gzip
+import json
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, cast
+
+from reward_managers.types import Sample
+from reward_managers.verifiers.base import Runtime
+from reward_managers.verifiers.math import MathOptions, MathVerifier, for_source
+from reward_managers.verifiers.math.readings import readings
+
+CASES = Path(__file__).parents[1] / "tests/data/verifier_cases.jsonl"
+DATA_SETS = ("gsm8k_solutions", "qwen_math_cot", "verifybench_hard_math", "hardverify_math")
+BATCH = 4096
+HOSTILE = {
+    "tower": r"\boxed{9^{9^{9^{9^9}}}}",
+    "factorial": r"\boxed{((10^{10})!)!}",
+    "nesting": r"\boxed{" + "(" * 900 + "1" + ")" * 900 + "}",
+    "large fractions": r"\boxed{" + "+".join(f"1/{n}^{{6000}}" for n in range(500, 650)) + "}",
+    "1 MB of open boxes": r"\boxed{" * 150_000,
+    "1 MB of hedges": "Answer: 1 or " * 80_000,
+}
+
+Checker = Callable[[Sample], bool]
+
+
+@dataclass(frozen=True)
+class Row:
+    id: str
+    sample: Sample
+    label: bool
+
+
+class _ThisProcess:
+    """Runs the SymPy remainder here, so that its CPU time is counted."""
+
+    async def call(self, function: Callable[..., Any], *args: Any, **limits: Any) -> Any:
+        return function(*args)
+
+
+def ours(rounding_digits: int | None = None) -> Checker:
+    readings.cache_clear()
+    verifier = MathVerifier(MathOptions(rounding_digits=rounding_digits))
+
+    def check(sample: Sample) -> bool:
+        score = verifier.at_once(sample) or asyncio.run(verifier.verify(sample, cast(Runtime, _ThisProcess())))
+        return score.value == 1
+
+    return check
+
+
+def math_verify() -> Checker:
+    from math_verify import parse, verify
+
+    logging.getLogger("math_verify").setLevel(logging.CRITICAL)
+    return lambda sample: bool(verify(parse(rf"\boxed{{{sample.ground_truth}}}"), parse(sample.response)))
+
+
+def verl_strings() -> Checker:
+    from verl.utils.reward_score.math_reward import compute_score
+
+    return lambda sample: bool(compute_score(sample.response, str(sample.ground_truth)))
+
+
+def load(path: Path) -> list[Row]:
+    text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    return [
+        Row(row["id"], Sample(row["data_source"], row["response"], row["ground_truth"]), row["label"])
+        for row in map(json.loads, text.splitlines())
+        if for_source(row["data_source"])
+    ]
+
+
+def timed(check: Checker, samples: list[Sample]) -> tuple[list[bool], float]:
+    check(Sample("math", r"\boxed{\frac{\sqrt{12}}{x}}", r"2\sqrt{3}/x"))  # imports are not the cost of a row
+    start = time.process_time()
+    verdicts = [check(sample) for sample in samples]
+    return verdicts, time.process_time() - start
+
+
+def compare(name: str, rows: list[Row], list_disagreements: bool) -> None:
+    checkers: dict[str, Callable[[], Checker]] = {
+        "Math-Verify": math_verify,
+        "ours": ours,
+        "ours, rounding_digits=2": lambda: ours(2),
+    }
+    if find_spec("verl"):
+        checkers["verl math_reward"] = verl_strings
+    print(f"\n{name}, {len(rows):,} rows")
+    print(f"{'':<26}{'accuracy':>9}{'false accepts':>15}{'CPU ms a row':>14}{'less than Math-Verify':>23}")
+    baseline, disagreements = 0.0, []
+    for checker, make in checkers.items():
+        verdicts, seconds = timed(make(), [row.sample for row in rows])
+        baseline = baseline or seconds
+        wrong = [row for row, verdict in zip(rows, verdicts, strict=True) if verdict != row.label]
+        print(
+            f"{checker:<26}{1 - len(wrong) / len(rows):>9.1%}{sum(not row.label for row in wrong):>15}"
+            f"{1000 * seconds / len(rows):>14.3f}{baseline / seconds:>22.0f}x"
+        )
+        if checker == "ours":
+            disagreements = wrong
+    for row in disagreements if list_disagreements else ():
+        print(f"  {row.id}: labelled {'right' if row.label else 'wrong'}")
+
+
+def time_batch(rows: list[Row]) -> None:
+    # Each pass over the rows starts with empty caches, since a real batch does not repeat its questions.
+    samples = [row.sample for row in rows]
+    seconds = sum(timed(ours(), samples[: BATCH - done])[1] for done in range(0, BATCH, len(rows)))
+    print(f"\n{BATCH:,} MATH responses: {seconds:.3f} s of CPU")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help=f"a folder with NAME.jsonl.gz for {', '.join(DATA_SETS)}")
+    parser.add_argument("--disagreements", action="store_true", help="list the rows where ours differs from the label")
+    args = parser.parse_args()
+    paths = {name: args.data / f"{name}.jsonl.gz" for name in DATA_SETS} if args.data else {}
+    if missing := [str(path) for path in paths.values() if not path.is_file()]:
+        parser.error(f"not found: {', '.join(missing)}")
+
+    for name, path in {"verifier_cases": CASES, **paths}.items():
+        compare(name, load(path), args.disagreements)
+    if paths:
+        time_batch(load(paths["qwen_math_cot"]))
+    print("\nHostile responses, CPU ms")
+    for name, response in HOSTILE.items():
+        print(f"{name:<26}{1000 * timed(ours(), [Sample('math', response, '73')])[1]:>9.1f}")
+
+
+if __name__ == "__main__":
+    main()

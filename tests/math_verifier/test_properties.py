@@ -1,0 +1,188 @@
+"""Seeded properties: no text breaks the verifier, and generated math is judged as Python computes it."""
+
+import random
+import re
+import time
+import tracemalloc
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+
+from reward_managers.types import Sample
+from reward_managers.verifiers.math import MathOptions, MathVerifier, ground_truth_problem
+from reward_managers.verifiers.math.matching import matches
+
+MEGABYTE = 1 << 20
+CASES = Path(__file__).with_name("equivalence.txt").read_text(encoding="utf-8").splitlines()
+ANSWERS = [side for line in CASES if line[:1] not in "#" for side in line.split("  ")[::2]]
+PIECES = [
+    *re.findall(
+        r"\S+",
+        r"""0 1 7 10 2.5 99999 x y n k e i A C f ( ) [ ] { } \{ \} | , ; : . + - * / ^ _ ! = < > % ' & \\ \ $ ... \frac
+    \sqrt \binom \sin \tan \ln \log \exp \arccos \Gamma \gcd \max \mod \pi \infty \pm \mp \le \ne \in \approx \cup \cap
+    \setminus \mathbb{R} \lfloor \rfloor \text{ \overline \begin{pmatrix} \end{pmatrix} \begin{cases} \end{cases} \int
+    ^\circ or and is at for cm per million half permutations yes ² ½ √ ① 万 ٣ \boxed{ Answer: #### <answer>""",
+    ),
+    *[" ", " ", "\n", "\x00", "\ud800"],
+]
+HOSTILE = {
+    "tower": "9^{9^{9^{9^9}}}",
+    "flat tower": "^".join("9" * 900),
+    "inexact tower": "e^{e^{e^{e^{e^e}}}}",
+    "tiny": "2^{-9^{9^9}}",
+    "factorials": "((99!)!)!",
+    "exclamations": "9" + "!" * 1500,
+    "many factorials": "+".join(f"{4999 - n}!/{4000 - n}!" for n in range(150)),
+    "many fractions": "+".join(f"1/{n}^{{6000}}" for n in range(500, 650)),
+    "many gammas": "+".join(f"(x+{n}i)!" for n in range(200)),
+    "binomial": r"\binom{10^{99}}{10^{9}}",
+    "big angle": r"\sin(10^{9999})",
+    "big exponent": "1e99999999999",
+    "parentheses": "(" * 900 + "1" + ")" * 900,
+    "roots": r"\sqrt" * 390 + "2",
+    "sets": r"\{" * 400 + "1" + r"\}" * 400,
+    "names": "a=" * 900 + "1",
+    "signs": r"(\pm1,\pm(\pm1,2))," * 100,
+    "orders": "(1,2,3,4)," * 190 + " and permutations",
+    "union": r"\cup".join(f"({n},{n}.5)" for n in range(130)),
+    "digits": "7" * MEGABYTE,
+    "long sum": "1+" * MEGABYTE,
+}
+REPEATED = ["\\boxed{", "\\boxed{1}", "\\boxed{}", "\\boxed{1} or ", "{", "box", "Answer: ", "Answer: 1 or ", "####"]
+REPEATED += [
+    "#### 1\n",
+    "<answer>",
+    "<think>",
+    "answer is (a ",
+    " ",
+    "1,",
+    "\n",
+    "A:\n",
+    "\\boxed{1}" + "a=" * 70 + "?",
+    "Answer: it" + " " * 1990 + "x\n",
+    "Answer: \\[",
+]
+
+
+def judge(response, truth):
+    """The score, and the CPU time that it took: unlike the clock, that does not grow with the machine's load."""
+    start = time.thread_time()
+    result = MathVerifier().at_once(Sample("m", response, truth))
+    return result.value, time.thread_time() - start
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_a_hostile_answer_gets_its_verdict_at_once(name):
+    for truth in ("73", "x^2+1", r"x \ge 3", "(1,2), (3,4)"):
+        value, seconds = judge(rf"\boxed{{{HOSTILE[name]}}}", truth)
+        assert value == 0
+        assert seconds < 2
+
+
+@pytest.mark.parametrize("name", ["tower", "flat tower", "inexact tower", "factorials", "parentheses", "digits"])
+def test_a_hostile_answer_needs_no_worker_even_for_calculus(name):
+    assert judge(rf"\boxed{{{HOSTILE[name]}}}", r"\int_0^1 x dx")[0] == 0
+
+
+@pytest.mark.parametrize("piece", REPEATED)
+def test_a_megabyte_of_repetition_gets_its_verdict_at_once(piece):
+    text = piece * (MEGABYTE // len(piece))
+    for response in (
+        text,
+        "Answer: 1" + text,
+        text + "\\boxed{1}",
+        "\\boxed{" + text + "}",
+        f"<answer>{text}</answer>",
+    ):
+        value, seconds = judge(response, "73")
+        assert value == 0
+        assert seconds < 2
+
+
+def test_memory_is_bounded():
+    responses = [rf"\boxed{{{HOSTILE[name]}}}" for name in ("tower", "factorials", "binomial", "long sum")]
+    judge(r"\boxed{\pi}", "73")
+    tracemalloc.start()
+    try:
+        assert not any(judge(response, "74")[0] for response in [*responses, "\\boxed{" * 150_000])
+        assert tracemalloc.get_traced_memory()[1] < 32 * MEGABYTE
+    finally:
+        tracemalloc.stop()
+
+
+def fuzzed(rng):
+    if rng.random() < 0.4:
+        return "".join(rng.choices(PIECES, k=rng.randint(1, 10)))
+    text = rng.choice(ANSWERS)
+    for _ in range(rng.randint(0, 2)):
+        at = rng.randint(0, len(text))
+        text = text[:at] + rng.choice(PIECES) + text[at + rng.randint(0, 3) :]
+    return text
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_text_raises(seed):
+    rng = random.Random(seed)
+    verifier = MathVerifier(MathOptions(rounding_digits=seed or None))
+    for _ in range(600):
+        answer, truth = fuzzed(rng), "73" if rng.random() < 0.2 else fuzzed(rng)
+        response = rng.choice(["\\boxed{%s}", "Answer: %s", "<answer>%s</answer>"]) % answer
+        if "unusable" not in (ground_truth_problem(truth) or ""):
+            result = verifier.at_once(Sample("m", response, truth))
+            assert result.value in (0, 1) if result else "\\int" in truth
+
+
+def arithmetic(rng, depth):
+    """A random expression in a random spelling, with its value."""
+    if depth == 0:
+        whole = rng.randint(1, 99)
+        return rng.choice([(str(whole), Fraction(whole)), (f"{whole}.25", whole + Fraction(1, 4))])
+    (a, x), (b, y) = arithmetic(rng, depth - 1), arithmetic(rng, rng.randrange(depth))
+    forms = [
+        (f"{a} + {b}", x + y),
+        (f"{a} − ({b})", x - y),
+        (rf"\left({a}\right) \times ({b})", x * y),
+        (f"({a})({b})", x * y),
+        (f"-({a})²", -(x**2)),
+        (rf"\sqrt{{({a})^2}}", abs(x)),
+    ]
+    if y:
+        forms += [(rf"1\cdot\dfrac{{{a}}}{{{b}}}", x / y), (f"({a})/({b})", x / y)]
+    return rng.choice(forms)
+
+
+def test_arithmetic_agrees_with_python_and_a_near_miss_does_not():
+    rng = random.Random(0)
+    for _ in range(200):
+        text, value = arithmetic(rng, 3)
+        assert matches(text, str(value)), text
+        assert not matches(text, str(value + Fraction(1, 10**30))), text
+
+
+def test_a_factored_polynomial_is_its_expansion_and_no_other():
+    rng = random.Random(0)
+    for _ in range(60):
+        a, b, c, d = (rng.randint(2, 30) for _ in range(4))
+        factored = f"({a}x-{b}y)({c}x+{d}y)"
+        assert matches(factored, f"{a * c}x^2{a * d - b * c:+}xy-{b * d}y^2")
+        assert not matches(factored, f"{a * c}x^2{a * d - b * c + 1:+}xy-{b * d}y^2")
+
+
+def test_an_inequality_is_its_interval_and_no_other():
+    rng = random.Random(0)
+    for _ in range(40):
+        low, high = sorted(rng.sample(range(-50, 50), 2))
+        left, right = rng.choice("(["), rng.choice(")]")
+        inequality = f"{low} {'<' if left == '(' else '≤'} t {'<' if right == ')' else '<='} {high}"
+        for brackets in ("()", "(]", "[)", "[]"):
+            assert matches(inequality, f"{brackets[0]}{low}, {high}{brackets[1]}") is (brackets == left + right)
+
+
+def test_adding_a_guess_never_earns_credit():
+    rng = random.Random(0)
+    for truth in ("73", r"\frac{2}{7}", "x+1", "(4, 7)", "C", "Friday", r"5\text{ cm}", "x > 3", "4, 7"):
+        for joiner in (", ", " or ", " and ", "; ", r" \text{ or } ", " (or "):
+            guesses = [truth, str(rng.randint(10, 60))]
+            assert not matches(joiner.join(guesses), truth)
+            assert not matches(joiner.join(reversed(guesses)), truth)

@@ -1,0 +1,193 @@
+import asyncio
+import json
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from reward_managers.config import Options
+from reward_managers.errors import ConfigError, SampleFailure
+from reward_managers.scoring.scorer import Scorer
+from reward_managers.types import Sample, Score, Status
+from reward_managers.verifiers.math import SOURCES, MathOptions, MathVerifier, for_source, ground_truth_problem
+
+ROWS = map(json.loads, (Path(__file__).parents[1] / "data/verifier_cases.jsonl").read_text().splitlines())
+CASES = [row for row in ROWS if for_source(row["data_source"])]
+INTEGRAL = r"\int_0^2 3x^2 \, dx"
+
+
+def score(response, truth, source="lighteval/MATH", **options):
+    return for_source(source, options).at_once(Sample(source, response, truth))
+
+
+def test_every_math_case_is_served():
+    assert len(CASES) == 86
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def test_verifier_case(case):
+    assert (score(case["response"], case["ground_truth"], case["data_source"]).value == 1) is case["label"], case["why"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [*(name for name in SOURCES if "geometry" not in name), "aime2025"])
+@pytest.mark.parametrize("answer", ["73", "74"])
+def test_range_and_keys_are_verls(source, answer):
+    from verl.utils.reward_score import default_compute_score
+
+    response = f"#### {answer}" if "gsm8k" in source else rf"So \boxed{{{answer}}}"
+    theirs, ours = default_compute_score(source, response, "73"), score(response, "73", source)
+    assert {"score": ours.value, **ours.extras} == (theirs if isinstance(theirs, dict) else {"score": theirs})
+
+
+def test_other_sources_are_not_served():
+    assert for_source("taco") is None
+
+
+def test_dapo_sources_report_a_prediction():
+    verifier = for_source("math_dapo")
+    assert (verifier.lowest, verifier.blank) == (-1, {"acc": False, "pred": ""})
+    assert score("Answer: 1,073.0", 1073, "math_dapo") == Score(1, {"acc": True, "pred": "1073"}, "1,073.0")
+    assert score("No idea.", 1073, "math_dapo") == Score(-1, {"acc": False, "pred": "[INVALID]"}, None)
+
+
+@pytest.mark.parametrize(
+    ("response", "value", "acc"),
+    [
+        (r"<think>a</think> \boxed{73}", 1.0, True),
+        (r"\boxed{73}", 0.9, True),
+        (r"<think>a</think> Answer: 73", 0.9, True),
+        (r"<think>a</think> \boxed{74}", 0.1, False),
+        (r"<think>\boxed{73}</think>", 0.0, False),
+    ],
+)
+def test_geometry3k_pays_a_tenth_for_format(response, value, acc):
+    result = score(response, "73", "hiyouga/geometry3k")
+    assert (result.value, result.extras) == (pytest.approx(value), {"acc": acc})
+
+
+def test_options_override_a_source_and_are_checked():
+    assert score("#### 73", "73", "math_dapo", answer_format="boxed").value == -1
+    assert score("#### 74", "73", "math_dapo", wrong_score=None).value == -1
+    with pytest.raises(ConfigError, match="Did you mean 'rounding_digits'"):
+        for_source("math", {"rounding_digit": 3})
+    with pytest.raises(ConfigError, match="answer_format"):
+        MathOptions.parse({"answer_format": "box"})
+
+
+@pytest.mark.parametrize(
+    ("answer", "truth"),
+    [
+        ("0.1", 0.1),
+        ("0.1", np.float32(0.1)),
+        ("0.0000001", 1e-7),
+        ("73", np.int64(73)),
+        ("1/3", Fraction(1, 3)),
+        ("7.5", Decimal("7.50")),
+        (r"\infty", float("inf")),
+        ("1" + "0" * 5000, 10**5000),
+        ("73", ["seventy", 73]),
+        ("73", np.array(["72", "73"], dtype=object)),
+        ("73", '["72", "73"]'),
+        ("73", "70 + 3 = 73\n#### 73"),
+        ("73", r"We add, so $\boxed{73}$."),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_kinds_of_ground_truth(answer, truth):
+    assert score(rf"\boxed{{{answer}}}", truth).value == 1
+    assert score(r"\boxed{74}", truth).value == 0
+    assert ground_truth_problem(truth) is None
+
+
+@pytest.mark.parametrize(
+    ("truth", "cause"),
+    [
+        (None, "missing"),
+        (" $$ ", "empty"),
+        (float("nan"), "NaN"),
+        ([], "list of accepted answers is empty"),
+        (["73", None], "missing"),
+        ({"answer": 73}, "expected a number"),
+    ],
+)
+@pytest.mark.parametrize("response", [r"\boxed{73}", "No idea."])
+def test_an_unusable_ground_truth_is_a_failure(truth, cause, response):
+    with pytest.raises(SampleFailure, match=cause) as raised:
+        score(response, truth)
+    assert raised.value.status is Status.ERROR
+    assert cause in ground_truth_problem(truth)
+
+
+def test_the_audit_is_told_what_can_only_match_as_text():
+    assert [ground_truth_problem(truth) for truth in ("Friday", r"x \in (0, 1]", INTEGRAL)] == [None] * 3
+    for truth in (r"\frac{1}{", "(1, 2 +)", "Draw the circle through all three midpoints"):
+        assert "matched as text" in ground_truth_problem(truth)
+
+
+def test_a_used_verifier_pickles():
+    verifier, sample = for_source("aime24", {"rounding_digits": 3}), Sample("aime24", r"\boxed{3.14}", r"\pi")
+    assert verifier.at_once(sample).value == 1
+    assert pickle.loads(pickle.dumps(verifier)).at_once(sample) == verifier.at_once(sample)
+
+
+def test_threads_share_a_verifier():
+    verifier = MathVerifier()
+    samples = [Sample("m", rf"\boxed{{\ln {n * n + n % 2}}}", rf"2\ln {n}") for n in range(2, 102)] * 2
+    with ThreadPoolExecutor(8) as pool:
+        assert [result.value for result in pool.map(verifier.at_once, samples)] == [1, 0] * 100
+
+
+def test_the_callers_process_never_imports_sympy():
+    program = f"""
+import sys
+from reward_managers.types import Sample
+from reward_managers.verifiers.math import MathVerifier
+assert MathVerifier().at_once(Sample("m", "#### 2x + 1", "1 + 2x")).value == 1
+assert MathVerifier().at_once(Sample("m", "#### 8", {INTEGRAL!r})) is None
+assert "sympy" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_group_shares_one_call_to_sympy():
+    class CountingRuntime:
+        calls = 0
+
+        async def call(self, function, *args, **limits):
+            self.calls += 1
+            await asyncio.sleep(0)
+            return True
+
+    async def score_group():
+        return await asyncio.gather(*(verifier.verify(sample, runtime) for _ in range(8)))
+
+    verifier, runtime, sample = MathVerifier(), CountingRuntime(), Sample("m", "#### 8", INTEGRAL)
+    assert [result.value for result in asyncio.run(score_group())] == [1] * 8
+    assert verifier.at_once(sample).value == 1
+    assert runtime.calls == 1
+
+
+@pytest.mark.slow
+def test_the_remainder_is_decided_in_a_worker():
+    cases = [
+        ("8", INTEGRAL, 1),
+        ("9", INTEGRAL, 0),
+        ("8.0000001", INTEGRAL, 0),
+        (r"\int_0^2 3t^2 dt", INTEGRAL, 1),
+        (r"\frac{\pi^2}{6}", r"\sum_{k=1}^{\infty} \frac{1}{k^2}", 1),
+        ("-2", r"\begin{vmatrix} 1 & 2 \\ 3 & 4 \end{vmatrix}", 1),
+        (r"\sum_{k=1}^{99999999} k^{k} \sin(k!)", INTEGRAL, 0),
+        (r"\int_0^1 \frac{\tan(x^x)}{\ln(1+\sin x + e^{x^3})} dx", INTEGRAL, 0),
+    ]
+    with Scorer(Options.parse({"verifiers": "builtin"})) as scorer:
+        verdicts = scorer.score([Sample("lighteval/MATH", rf"\boxed{{{answer}}}", truth) for answer, truth, _ in cases])
+        [broken] = scorer.score([Sample("lighteval/MATH", "#### 8", r"\int_0^ + \sum")])
+    assert [(verdict.status, verdict.score) for verdict in verdicts] == [(Status.OK, value) for *_, value in cases]
+    assert (broken.status, "SymPy cannot evaluate" in broken.cause) == (Status.ERROR, True)
