@@ -16,6 +16,7 @@ Row = dict[str, Any]
 Problem = tuple[str, str]
 """A prompt and its ground truth."""
 
+DATA_DIR = Path("outputs/data")
 _GSM8K_INSTRUCTION = 'Work through the problem, then write the final number on a line of its own, after "####".'
 
 
@@ -36,12 +37,18 @@ def write_parquet(rows: Sequence[Row], path: Path) -> None:
 def gsm8k_problem(row: Mapping[str, Any]) -> Problem:
     """From GSM8K's own `question` and `answer`, or from `prompt` and `ground_truth`."""
     question, answer = (row["question"], row["answer"]) if "question" in row else (row["prompt"], row["ground_truth"])
-    return f"{question}\n{_GSM8K_INSTRUCTION}", str(answer).rpartition("####")[2].strip().replace(",", "")
+    return f"{_text(question)}\n{_GSM8K_INSTRUCTION}", _text(answer).rpartition("####")[2].strip().replace(",", "")
 
 
 def dapo_problem(row: Mapping[str, Any]) -> Problem:
     """DAPO's prompts already ask for an `Answer:` line."""
-    return row["prompt"][-1]["content"], str(row["reward_model"]["ground_truth"])
+    return _text(row["prompt"][-1]["content"]), _text(row["reward_model"]["ground_truth"])
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str | int | float):
+        raise TypeError(f"expected text or a number, not {type(value).__name__}")
+    return str(value)
 
 
 _READERS = {"gsm8k": ("openai/gsm8k", gsm8k_problem), "dapo-math": ("math_dapo", dapo_problem)}
@@ -108,7 +115,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--val-rows", type=int, default=8, help="with --file: hold out this many last problems")
     args = parser.parse_args(argv)
     try:
-        prepare(args.dataset, args.out or Path("outputs/data", args.dataset), args.file, args.val_rows)
+        prepare(args.dataset, args.out or DATA_DIR / args.dataset, args.file, args.val_rows)
     except InputError as error:
         parser.exit(2, f"{error}\n")
 

@@ -41,7 +41,10 @@ def build_model() -> Any:
     )
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        return LlamaForCausalLM(config)
+        model = LlamaForCausalLM(config)
+    # Prompts differ inside from the start, while every token is about as likely as any other.
+    model.lm_head.weight.data *= 0.2
+    return model
 
 
 def write(folder: Path) -> None:

@@ -16,9 +16,10 @@ from omegaconf import DictConfig
 
 from recipes import toy_task
 from recipes.local_run import local_run
-from reward_managers.errors import ConfigError, MissingExtraError, RewardManagersError
+from recipes.prepare_data import DATA_DIR
+from reward_managers.errors import ConfigError, InputError, MissingExtraError, RewardManagersError
 from reward_managers.ledger.client import Recorder
-from reward_managers.scoring.build import options_from_verl
+from reward_managers.scoring.build import check_name_against_group, options_from_verl
 from reward_managers.scoring.scorer import DEFAULT_RUN
 
 RECIPES = ("grpo", "ppo", "dapo")
@@ -65,12 +66,18 @@ def start_on_cpu(
 def prepare(recipe: str, overrides: Sequence[str]) -> DictConfig:
     """Refuse what is known to fail before Ray or a model starts, and write the toy task if the run needs it."""
     config = compose(recipe, overrides)
+    manager = config.reward.reward_manager
+    if str(manager.module.path).startswith("pkg://reward_managers."):
+        check_name_against_group(manager.name, manager.module.path.rpartition(".")[2])
     options = options_from_verl(config, {})
     if options.ledger:
         Recorder(options.ledger, options.run or DEFAULT_RUN, nodes=config.trainer.nnodes).close()
-    inputs = (config.actor_rollout_ref.model.path, config.data.train_files, config.data.val_files)
-    if any(str(path).startswith(f"{_TOY_DIR}/") for path in inputs) and not (_TOY_DIR / "val.parquet").exists():
-        toy_task.write(_TOY_DIR)
+    for path in map(str, (config.actor_rollout_ref.model.path, config.data.train_files, config.data.val_files)):
+        # The toy task's last file, so that an interrupted write is repeated.
+        if path.startswith(f"{_TOY_DIR}/") and not (_TOY_DIR / "val.parquet").exists():
+            toy_task.write(_TOY_DIR)
+        if path.startswith(f"{DATA_DIR}/") and not Path(path).exists():
+            raise InputError(f"{path} does not exist. Run: python -m recipes.prepare_data {Path(path).parent.name}")
     return config
 
 

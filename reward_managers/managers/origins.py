@@ -43,7 +43,7 @@ def new_attempt(recorder: "Recorder | None") -> int:
         return int(time.time())
 
 
-def loop_origin(data: Any, sample: Sample, prompt_tokens: int, attempt: int = 0) -> Origin:
+def loop_origin(data: Any, sample: Sample, prompt_tokens: int, attempt: int) -> Origin:
     """One rollout of verl's reward loop. Each of its sequences is a model call, and the last one is scored."""
     columns = data.non_tensor_batch
 
@@ -72,7 +72,7 @@ class BatchOrigins(Sequence[Origin]):
     """The rows of one batch call. Each is built when it is read, on the recorder's thread, not the trainer's."""
 
     def __init__(
-        self, data: Any, samples: Sequence[Sample], prompt_tokens: Sequence[int], call: int, attempt: int = 0
+        self, data: Any, samples: Sequence[Sample], prompt_tokens: Sequence[int], call: int, attempt: int
     ) -> None:
         groups = data.non_tensor_batch.get("uid")
         self._groups = None if groups is None else groups.tolist()

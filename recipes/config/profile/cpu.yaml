@@ -8,9 +8,9 @@ trainer:
 data:
   train_files: outputs/toy/train.parquet
   val_files: outputs/toy/val.parquet
-  train_batch_size: 16
+  train_batch_size: 12
   max_prompt_length: 8
-  max_response_length: 3
+  max_response_length: 2
   dataloader_num_workers: 0
   seed: 0
 
@@ -23,7 +23,9 @@ actor_rollout_ref:
     use_remove_padding: false
     enable_gradient_checkpointing: false
   actor:
-    ppo_mini_batch_size: 8
+    ppo_mini_batch_size: 4
+    # Keeps the tiny model from settling on one answer.
+    entropy_coeff: 0.05
     use_dynamic_bsz: true
     ppo_max_token_len_per_gpu: 1024
     use_torch_compile: false

@@ -1,8 +1,11 @@
 # @package _global_
 trainer:
   experiment_name: dapo-cpu
-  total_training_steps: 24
-  test_freq: 8
+  total_training_steps: 20
+  test_freq: 5
+
+data:
+  max_response_length: 4
 
 actor_rollout_ref:
   rollout:
@@ -11,4 +14,4 @@ actor_rollout_ref:
 reward:
   reward_kwargs:
     overlong_buffer_cfg:
-      len: 1
+      len: 2

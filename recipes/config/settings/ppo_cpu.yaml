@@ -1,8 +1,8 @@
 # @package _global_
 trainer:
   experiment_name: ppo-cpu
-  total_training_steps: 24
-  test_freq: 8
+  total_training_steps: 20
+  test_freq: 5
 
 actor_rollout_ref:
   rollout:

@@ -1,0 +1,160 @@
+"""The hook on verl's trainer classes and real Ray actors, without a model. tests/recipes has the whole runs."""
+
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import ray
+from verl.experimental.reward_loop.reward_manager import get_reward_manager_cls
+from verl.trainer.ppo.ray_trainer import RayPPOTrainer
+from verl.trainer.ppo.v1 import PPOTrainerSync
+from verl.utils import tensordict_utils
+from verl.utils.tracking import Tracking
+
+from recipes.train import compose
+from reward_managers import NaiveRewardManager
+from reward_managers.errors import ConfigError, ScoringError
+from reward_managers.integrations.verl.hook import install
+from reward_managers.managers.origins import STAMP_COLUMN
+from tests.support.batches import objects
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def worker_class():
+    class Worker:
+        def __init__(self, buildable=True):
+            if not buildable:
+                raise FileNotFoundError("no such reward file")
+            recorder = SimpleNamespace(flush=lambda timeout: True)
+            self.reward_manager = SimpleNamespace(scorer=SimpleNamespace(fatal_error=None, recorder=recorder))
+
+        async def fail_with(self, error):
+            self.reward_manager.scorer.fatal_error = error
+
+    ray.init(address="local", num_cpus=1, include_dashboard=False, object_store_memory=100_000_000)
+    yield ray.remote(Worker)
+    ray.shutdown()
+
+
+@pytest.fixture(scope="module")
+def pool(worker_class):
+    return [worker_class.remote(), worker_class.remote()]
+
+
+@pytest.fixture
+def workers(pool, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ray.get([worker.fail_with.remote(None) for worker in pool])
+    return pool
+
+
+class Agents:
+    def generate_sequences(self, prompts):
+        return prompts
+
+
+def fit(body, workers, *overrides, base=PPOTrainerSync, manager=NaiveRewardManager):
+    """Runs `body` as the `fit` of a user's trainer, which never calls verl's own."""
+
+    class UsersTrainer(base):
+        def __init__(self):
+            self.config = compose("grpo", overrides)
+            self.reward_loop_manager = SimpleNamespace(reward_loop_workers=workers, reward_manager_cls=manager)
+            self.replay_buffer = SimpleNamespace(sample=lambda: "a batch")
+            self.async_rollout_manager = Agents()
+            self.global_steps = 1
+
+        def fit(self, agent_loop_manager=None):
+            return body(self, self.async_rollout_manager)
+
+    install()
+    install()
+    trainer = UsersTrainer()
+    return trainer.fit() if base is RayPPOTrainer else trainer.fit(trainer.async_rollout_manager)
+
+
+def prompts():
+    return tensordict_utils.get_tensordict({"uid": objects(["a", "b"])})
+
+
+def break_one(workers):
+    ray.get(workers[1].fail_with.remote(ScoringError("the function's traceback")))
+
+
+def refill_for_ever(trainer, agents):
+    while True:
+        agents.generate_sequences(prompts())
+
+
+def train_on_what_is_left(trainer, agents):
+    trainer.replay_buffer.sample()
+    pytest.fail("the update was reached")
+
+
+def find_no_rollouts(trainer, agents):
+    raise RuntimeError("no materializable trajectories")
+
+
+@pytest.mark.timeout(120)
+@pytest.mark.parametrize("base", [PPOTrainerSync, RayPPOTrainer])
+@pytest.mark.parametrize("then", [refill_for_ever, train_on_what_is_left, find_no_rollouts])
+def test_one_broken_worker_ends_the_run(workers, then, base):
+    def body(trainer, agents):
+        break_one(workers)
+        then(trainer, agents)
+
+    with pytest.raises(ScoringError, match="the function's traceback"):
+        fit(body, workers, "reward.reward_kwargs.ledger=null", base=base)
+
+
+def test_another_error_is_left_as_it_is_and_verl_is_restored(workers):
+    log = Tracking.log
+    with pytest.raises(RuntimeError, match="no materializable"):
+        fit(find_no_rollouts, workers)
+    assert Tracking.log is log
+
+
+def test_a_manager_that_cannot_be_built_ends_the_run_before_any_rollout(workers, worker_class):
+    with pytest.raises(ScoringError, match=r"(?s)worker 1 is dead.*no such reward file"):
+        fit(lambda *_: pytest.fail("training began"), [workers[0], worker_class.remote(buildable=False)])
+
+
+def test_a_multi_node_run_given_a_path_is_told_to_use_a_url(workers):
+    with pytest.raises(ConfigError, match=r"2 nodes.*URL"):
+        fit(lambda *_: pytest.fail("training began"), workers, "trainer.nnodes=2")
+
+
+def one_step(trainer, agents):
+    sent = agents.generate_sequences(prompts())
+    Tracking("project", "run", ["console"]).log(data={"loss": 1}, step=1)
+    return STAMP_COLUMN in sent
+
+
+def test_counts_join_verls_own_metrics(workers, capsys):
+    assert fit(one_step, workers)
+    line = capsys.readouterr().out
+    assert "step:1 - loss:1 - " in line
+    assert "training/status/missing:10 " in line
+
+
+@pytest.mark.parametrize(
+    ("overrides", "manager"),
+    [
+        (["reward.reward_kwargs.ledger=null"], NaiveRewardManager),
+        (["reward.reward_model.enable=true"], NaiveRewardManager),
+        ([], get_reward_manager_cls("naive")),
+    ],
+    ids=["no ledger", "verl bypasses the manager", "verl's own manager"],
+)
+def test_prompts_and_metrics_are_otherwise_untouched(workers, capsys, overrides, manager):
+    assert not fit(one_step, workers, *overrides, manager=manager)
+    assert "step:1 - loss:1\n" in capsys.readouterr().out
+
+
+def test_installing_where_no_trainer_runs_imports_nothing():
+    code = "import sys; from reward_managers.integrations.verl.hook import install; install(); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"verl", "ray", "torch"} & set(modules)
