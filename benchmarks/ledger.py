@@ -6,7 +6,6 @@ Run: python -m benchmarks.ledger [--records N] [--data DIR]
 import argparse
 import asyncio
 import gc
-import gzip
 import json
 import random
 import sqlite3
@@ -20,15 +19,15 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import psutil
 
+from benchmarks.data import Row, as_batch, load_tokenizer, read_rows
 from reward_managers.ledger.remote import Remote
 
 _BATCH, _GROUP, _STEP = 500, 10, 10_000
 _MANAGER_ROWS = 2048
-_TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def _step_bodies(step: int) -> list[bytes]:
@@ -76,6 +75,11 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def _cpu(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
+
+
 def _bare_sqlite_rate(path: Path) -> float:
     """The peer: the same batches parsed and committed as durably, with no HTTP, validation or merging."""
     bodies = [body for step in range(3) for body in _step_bodies(step)]
@@ -96,13 +100,15 @@ def _measure_daemon(folder: Path, n_steps: int) -> None:
         remote.runs()
         for step in range(n_steps):
             bodies = _step_bodies(step)
-            cpu = sum(process.cpu_times()[:2])
+            cpu = _cpu(process)
             seconds = sum(_seconds(partial(remote.add, "bench", body)) for body in bodies)
-            rates.append((seconds, sum(process.cpu_times()[:2]) - cpu))
+            rates.append((seconds, _cpu(process) - cpu))
             if step == 0:
                 alone = statistics.median(_seconds(partial(remote.metrics, "bench", 0)) for _ in range(9))
             memory.append(process.memory_info().rss / 2**20)
+        cpu = _cpu(process)
         latencies = [_seconds(partial(remote.metrics, "bench", step)) for step in range(0, n_steps, 1 + n_steps // 25)]
+        metrics_cpu = (_cpu(process) - cpu) / len(latencies)
         start = time.perf_counter()
         counted = sum(tally["n_rollouts"] for summary in remote.steps("bench") for tally in summary["tallies"])
         first_overview = time.perf_counter() - start
@@ -116,49 +122,35 @@ def _measure_daemon(folder: Path, n_steps: int) -> None:
     print(f"  intake    {total / wall:,.0f} records/s (target 10,000); {total / cpu:,.0f} per CPU second of the daemon")
     print(f"            {total / wall / peer:.2f} times bare SQLite inserts ({peer:,.0f} records/s)")
     print(f"  metrics   {1000 * full:.0f} ms for a step (target 100), at most {1000 * max(latencies):.0f} ms")
-    print(f"            {full / alone:.2f} times as long as with only that step stored")
+    print(f"            {full / alone:.2f} times the time with one step stored; {1000 * metrics_cpu:.0f} ms of CPU")
     print(f"  overview  {first_overview:.2f} s for all steps, as for check and the page; then {next_overview:.3f} s")
     print(f"  memory    {memory[n_steps // 10]:.0f} MiB at a tenth, {memory[-1]:.0f} at the end, ", end="")
     print(f"{memory_after_reads:.0f} after the reads")
     print(f"  file      {(folder / 'ledger.db').stat().st_size / total:.0f} bytes a record")
 
 
-def _problems(data: Path | None) -> list[tuple[str, str]]:
-    if data is None:
-        working = "Each crate holds {0} jars, and one more is on the shelf, so we add them up carefully. " * 5
-        return [(working.format(n) + f"\n#### {n + 1}", str(n + n % 2)) for n in range(_MANAGER_ROWS)]
-    with gzip.open(data / "gsm8k_solutions.jsonl.gz", "rt") as file:
-        return [(row["response"], row["ground_truth"]) for row in map(json.loads, file)][:_MANAGER_ROWS]
-
-
-def _batch(tokenizer: Any, problems: list[tuple[str, str]]) -> Any:
-    import numpy as np
-    import torch
-    from verl import DataProto
-
-    tokenizer.padding_side = "right"
-    responses = tokenizer([response for response, _ in problems], padding=True, return_tensors="pt")
-    prompts = torch.full((len(problems), 64), 100)
-    mask = torch.cat([torch.ones_like(prompts), responses["attention_mask"]], dim=1)
-    columns = {
-        "data_source": ["openai/gsm8k"] * len(problems),
-        "reward_model": [{"ground_truth": truth} for _, truth in problems],
-        "uid": [f"group-{row // 8}" for row in range(len(problems))],
-        "session_id": [row % 8 for row in range(len(problems))],
-    }
-    return DataProto.from_dict(
-        tensors={"prompts": prompts, "responses": responses["input_ids"], "attention_mask": mask},
-        non_tensors={name: np.array(values, dtype=object) for name, values in columns.items()},
-    )
+def _problems(data: Path | None) -> list[Row]:
+    if data is not None:
+        return read_rows(data, "gsm8k_solutions")[:_MANAGER_ROWS]
+    working = "Each crate holds {0} jars, and one more is on the shelf, so we add them up carefully. " * 5
+    return [
+        {
+            "id": str(n),
+            "data_source": "openai/gsm8k",
+            "prompt": "How many jars are there?",
+            "response": working.format(n) + f"\n#### {n + 1}",
+            "ground_truth": str(n + n % 2),
+        }
+        for n in range(_MANAGER_ROWS)
+    ]
 
 
 def _measure_manager(folder: Path, data: Path | None, repeats: int) -> None:
-    from transformers import AutoTokenizer
-
     from reward_managers import NaiveRewardManager
 
-    tokenizer = AutoTokenizer.from_pretrained(_TOKENIZER)
-    batch = _batch(tokenizer, _problems(data))
+    tokenizer = load_tokenizer()
+    batch = as_batch(_problems(data), tokenizer)
+    batch.non_tensor_batch["session_id"] = np.zeros(len(batch), dtype=object)
     rows = [batch[row : row + 1] for row in range(len(batch))]
     # A full collection of torch's and verl's objects takes longer than a call, and would fall on one side by chance.
     gc.freeze()

@@ -74,6 +74,8 @@ class Remote:
                 status, content = response.status, response.read()
         except (OSError, UnicodeError, http.client.HTTPException) as error:
             raise LedgerError(f"cannot reach the daemon at {self.url}: {error}") from error
+        if status == 413:  # perhaps from a proxy, whose answer is not JSON
+            raise InputError(f"body: is too large for {self.url}")
         try:
             answer = json.loads(content)
             if status == 200:
@@ -81,7 +83,7 @@ class Remote:
             detail = str(answer["detail"])
         except (ValueError, KeyError, TypeError):
             raise LedgerError(f"{self.url} answered {status}, and not as a daemon does: {content[:200]!r}") from None
-        if status in (413, 422):
+        if status == 422:
             raise InputError(detail)
         if status == 404 and "run" in answer:
             raise UnknownRunError(detail)
