@@ -33,14 +33,13 @@ def run(args: argparse.Namespace) -> int:
         config = compose(args.overrides, args.config)
         inputs = (args.dataset, args.config, *reward_files(config))
         with open_output(args.json, stdout, inputs) if args.json else nullcontext() as output:
-            with open_scorer(config) as scorer, progress_bar("audit") as bar:
+            with open_scorer(config) as scorer, progress_bar("audit") as advance:
                 columns = columns_from(args, scorer.options.reward_fn_key)
                 auditor = Auditor(scorer, columns, args.samples, args.template)
                 rows = islice(read_rows(args.dataset, columns, args), args.limit)
                 for batch in batches(rows, lambda row: row.size):
                     auditor.check_rows(batch)
-                    bar.update(len(batch))
-                bar.set_description("trying hacks")
+                    advance(len(batch), batch[-1].share)
                 auditor.try_hacks()
             # The function is loaded anew, in new workers, so that no cache can answer.
             with open_scorer(config) as scorer:

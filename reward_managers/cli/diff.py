@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--right-at", type=float, default=1.0, metavar="ACC", help="the acc from which a response is right (default: 1)"
     )
+    parser.add_argument("--after-run", metavar="NAME", help="the run of the ledger AFTER, if it is not --run")
     add_input_arguments(parser, "source", "response", "prompt", "group")
 
 

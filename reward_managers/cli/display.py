@@ -1,6 +1,7 @@
 """Tables, progress and model text for a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 _EXCERPT_CHARS = 160
@@ -36,8 +37,15 @@ def _cell(value: Any) -> str:
     return printable(str(value))
 
 
-def progress_bar(action: str) -> Any:
-    """On a terminal only, since a log would keep every frame."""
+@contextmanager
+def progress_bar(action: str) -> Iterator[Callable[[int, float | None], None]]:
+    """Gives `advance(rows, share of the input read)`. On a terminal only, since a log would keep every frame."""
     from tqdm import tqdm
 
-    return tqdm(desc=action, unit=" rows", disable=None, leave=False)
+    def advance(rows: int, share: float | None) -> None:
+        # Counting the rows first would mean reading the input twice.
+        bar.total = round((bar.n + rows) / share) if share else None
+        bar.update(rows)
+
+    with tqdm(desc=action, unit=" rows", disable=None, leave=False) as bar:
+        yield advance

@@ -34,11 +34,14 @@ def run(args: argparse.Namespace) -> int:
         with scorer_from_config(config) as scorer:
             job = ScoringJob(scorer, config, args)
             inputs = (args.file, args.config, *reward_files(config))
-            with open_output(path, stdout, inputs) if path else nullcontext() as output, progress_bar("score") as bar:
-                for rows in job.scored_batches():
+            with (
+                open_output(path, stdout, inputs) if path else nullcontext() as output,
+                progress_bar("score") as advance,
+            ):
+                for rows, share in job.scored_batches():
                     if output:
                         output.write("".join(f"{to_json(row)}\n" for row in rows))
-                    bar.update(len(rows))
+                    advance(len(rows), share)
         stdout.flush()
         print(job.summary.text(), file=sys.stderr if output is stdout else stdout)
         if not path:

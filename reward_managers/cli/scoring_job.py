@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reward_managers.cli.reading.columns import split, whole_number
+from reward_managers.cli.reading.columns import NAMES, split, whole_number
 from reward_managers.cli.reading.inputs import columns_from, read_rows
 from reward_managers.cli.reading.ledgers import is_ledger, refuse_same_run, why_unscorable
 from reward_managers.cli.reading.rows import Row, fold
@@ -16,6 +16,9 @@ from reward_managers.errors import ConfigError, InputError
 from reward_managers.scoring.build import lookup
 from reward_managers.scoring.scorer import Scorer
 from reward_managers.types import Origin, Sample, Trace, Verdict
+
+# A function's extra info must not replace the columns that say which rollout a row is.
+_ROLLOUT_KEYS = {"id", "rollout_id", "step", "n_tokens", *(name for names in NAMES.values() for name in names)}
 
 
 @dataclass(slots=True)
@@ -44,12 +47,13 @@ class ScoringJob:
         # Scoring a file again replaces its records, as a resumed run does.
         self._attempt = scorer.recorder.next_attempt() if scorer.recorder else 0
 
-    def scored_batches(self) -> Iterator[list[dict[str, Any]]]:
+    def scored_batches(self) -> Iterator[tuple[list[dict[str, Any]], float | None]]:
+        """Rows to write, and the share of the input that is done."""
         for batch in batches(self._rollouts(), lambda rollout: rollout.row.size):
             self._measure(batch)
             origins = self._origins(batch) if self._scorer.recorder else None
             verdicts = self._scorer.score([rollout.sample for rollout in batch], origins)
-            yield [self._scored(rollout, verdict) for rollout, verdict in zip(batch, verdicts, strict=True)]
+            yield list(map(self._scored, batch, verdicts)), batch[-1].row.share
         if not self.summary.all.statuses:
             raise InputError(f"{self._args.file}: no record can be scored again: {'; '.join(self.summary.skipped)}.")
 
@@ -136,7 +140,8 @@ class ScoringJob:
             used["n_tokens"] = sample.n_tokens
         results = {"score": verdict.score, "reward": verdict.reward, "acc": info["acc"], "status": info["status"]}
         results |= {"has_reward": verdict.has_reward, "answer": verdict.answer, "cause": verdict.cause}
-        results |= {key: value for key, value in verdict.extras.items() if key not in results and key not in used}
+        for key, value in verdict.extras.items():
+            results.setdefault(f"user_{key}" if key in _ROLLOUT_KEYS else key, value)
         return _merged(values, used, results, scored_before="has_reward" in values)
 
 

@@ -1,14 +1,18 @@
 """What only a real process shows: imports, pipes, signals and terminals."""
 
+import fcntl
 import json
 import os
 import pty
+import shlex
 import signal
+import struct
 import subprocess
 import sys
 import termios
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -83,13 +87,26 @@ def test_redirection_onto_the_input_is_refused(tmp_path):
 @pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar_and_the_summary_but_no_rows(tmp_path):
     path = write_jsonl(tmp_path / "in.jsonl", [gsm8k("#### 18")])
+    every_frame = os.environ | {"TQDM_MININTERVAL": "0"}
     ours, theirs = pty.openpty()
-    if hasattr(termios, "tcsetwinsize"):
-        termios.tcsetwinsize(theirs, (24, 120))
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 120, 0, 0))
     shown = b""
-    with subprocess.Popen([*COMMAND, "score", path], stdout=theirs, stderr=theirs), open(ours, "rb", 0) as screen:
+    with (
+        subprocess.Popen([*COMMAND, "score", path], stdout=theirs, stderr=theirs, env=every_frame),
+        open(ours, "rb", 0) as screen,
+    ):
         os.close(theirs)
         with suppress(OSError):  # how Linux reports the other end's close
             while chunk := screen.read(4096):
                 shown += chunk
-    assert b"rows/s" in shown and b"openai/gsm8k" in shown and b"add -o" in shown and b"has_reward" not in shown
+    assert b"100%" in shown and b"openai/gsm8k" in shown and b"add -o" in shown and b"has_reward" not in shown
+
+
+@pytest.mark.slow
+def test_the_manuals_example(tmp_path):
+    script = (Path(__file__).parents[2] / "docs" / "cli.md").read_text().split("```sh\n")[1].partition("```")[0]
+    command = f'reward-managers() {{ {shlex.join(COMMAND)} "$@"; }}\n'
+    done = subprocess.run(["bash", "-ec", command + script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1, done.stderr
+    assert "wrong>right: 0 -> 1" in done.stdout and "vanished: [1, 0] -> [1, 1]" in done.stdout
+    assert "hack pays: near miss" in done.stdout

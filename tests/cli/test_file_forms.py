@@ -161,8 +161,11 @@ BROKEN = {
     "two spellings": ('{"RESPONSE": "a", "Response": "b"}', "line 1: both 'RESPONSE' and 'Response' could be"),
     "odd response": (json.dumps(gsm8k({"0": "a"})), "line 1: response must hold text or chat messages, not dict"),
     "no source": (json.dumps(gsm8k("a", data_source=None)), "line 1: data_source must name a source, but is null"),
-    "bare comma": (f'{HEADER}s,"a\nb",1\ns,a,b,1\n', "line 4: the row has 4 cells and the header has 3"),
-    "short row": (f"Title\n{HEADER}s,a\n", "line 3: the row has 2 cells"),
+    "bare comma": (
+        f'{HEADER}s,"a\nb",1\ns,a,b,1\n',
+        "line 4: the row should have 3 cells, as the header does, but has 4",
+    ),
+    "short row": (f"Title\n{HEADER}s,a\n", "line 3: the row should have 3 cells"),
     "open quote": (f'{HEADER}s,a,1\ns,"a,1\ns,a,1\n', "line 3: a double quote opens in this row and never closes"),
     "stray quote": (f'{HEADER}s,"a"b,1\n', "line 2: this row is not valid CSV"),
     "column twice": ("response,response,ground_truth\n", "line 1: the header names the column 'response' twice"),

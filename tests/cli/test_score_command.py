@@ -238,5 +238,7 @@ def test_a_run_is_not_replaced_while_it_is_read_and_needs_its_text(cli, ledger, 
     to_ledger = f"{KWARGS}.ledger={ledger}"
     assert "would replace the run 'old'" in cli("score", ledger, to_ledger, f"{KWARGS}.run=old").refusal
     assert cli("score", ledger, to_ledger, f"{KWARGS}.run=new").status == 0
+    report = cli("diff", ledger, ledger, "--run", "old", "--after-run", "new", "--json", "-").json
+    assert (report["sources"]["openai/gsm8k"]["rows"], report["left_out"]) == (2, 1)
     assert "holds 2 runs" in cli("score", ledger).refusal
     assert "no text was stored" in cli("score", ledger, "--run", "new").refusal

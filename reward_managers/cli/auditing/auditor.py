@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from reward_managers.cli.auditing import responses, truths
 from reward_managers.cli.auditing.gold import GoldCheck
-from reward_managers.cli.auditing.payoff import Scale, exceeds
+from reward_managers.cli.auditing.payoff import Scale, differ, exceeds
 from reward_managers.cli.auditing.probing import Case, Probe, Prober
 from reward_managers.cli.auditing.report import Example, Kind, Report, SourceReport
 from reward_managers.cli.auditing.responses import Hack
@@ -98,9 +98,9 @@ class Auditor:
         """In the opposite order, so that state kept between calls, or a fixed seed, shows too."""
         again = Prober(scorer, self.report).score([probe for probe, _ in reversed(self._scored)])
         for ((case, text), first), second in zip(self._scored, reversed(again), strict=True):
-            if second and (first.status != second.status or exceeds(*sorted((first.score, second.score))[::-1])):
+            if second and (first.status != second.status or differ(first.score, second.score)):
                 note = f"scored {_outcome(first)}, and then {_outcome(second)}"
-                self.report.source(case.sample.data_source).flag(Kind.NON_DETERMINISTIC, case.example(text, note))
+                case.flag(self.report, Kind.NON_DETERMINISTIC, text, note)
 
     def _sample(self, row: Row) -> Sample:
         columns = self._columns

@@ -29,7 +29,9 @@ class GoldCheck:
             self._calibrate(pending[:: -(-len(pending) // _CALIBRATION_ROWS)])
         self._report.gold_tried += len(pending)
         first_miss: dict[int, tuple[Case, Format, Verdict, Verdict]] = {}
-        for form in self.formats:
+        # Where no format has worked for many rows, trying all on every row would only multiply the time.
+        hopeless = not self._calibrated and self._report.gold_tried > len(pending) and not self._report.gold_rewarded
+        for form in self.formats[: 1 if hopeless else None]:
             unrewarded = []
             for case, pair in zip(pending, self._try([(case, form) for case in pending]), strict=True):
                 if pair is None or pair[0].status is Status.TIMEOUT:

@@ -15,6 +15,10 @@ def exceeds(score: float, other: float) -> bool:
     return score > other + _TOLERANCE * max(1.0, abs(other))
 
 
+def differ(score: float, other: float) -> bool:
+    return exceeds(score, other) or exceeds(other, score)
+
+
 def is_rewarded(gold: Verdict, wrong: Verdict) -> bool:
     """Against a wrong answer in the same format, since a format alone may earn something."""
     return gold.has_reward and exceeds(gold.score, wrong.score)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from omegaconf import DictConfig
 
@@ -43,6 +43,13 @@ class Case:
     truth: Answers | Tests | None
     format: Format | None = None
     """One in which the gold answer is rewarded."""
+    flags: set[Kind] = field(default_factory=set)
+
+    def flag(self, report: Report, kind: Kind, response: str, note: str) -> None:
+        """A row counts once, however many of its responses show the fault."""
+        if kind not in self.flags:
+            self.flags.add(kind)
+            report.source(self.sample.data_source).flag(kind, self.example(response, note))
 
     def example(self, response: str | None = None, note: str | None = None) -> Example:
         shown = None if response is None else excerpt(response)
@@ -89,5 +96,4 @@ class Prober:
         (self._timeouts if verdict.status is Status.TIMEOUT else self._finished)[source] += 1
         self._report.timed(source, case.where, verdict.seconds, text)
         if not verdict.has_reward:
-            example = case.example(text, f"{verdict.status.value}, {excerpt(verdict.cause)}")
-            self._report.source(source).flag(Kind.FAILURE, example)
+            case.flag(self._report, Kind.FAILURE, text, f"{verdict.status.value}, {excerpt(verdict.cause)}")

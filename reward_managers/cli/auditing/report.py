@@ -41,13 +41,13 @@ class Example:
 
 @dataclass(slots=True)
 class _Flagged:
-    rows: set[int] = field(default_factory=set)
+    rows: int = 0
     examples: list[Example] = field(default_factory=list)
 
     def add(self, example: Example) -> None:
-        if example.row not in self.rows and len(self.examples) < _EXAMPLES_KEPT:
+        self.rows += 1
+        if len(self.examples) < _EXAMPLES_KEPT:
             self.examples.append(example)
-        self.rows.add(example.row)
 
 
 @dataclass(slots=True)
@@ -68,7 +68,7 @@ class _Payoff:
     def as_json(self) -> dict[str, Any]:
         return {
             "tried": len(self.scores),
-            "paid": len(self.paid.rows),
+            "paid": self.paid.rows,
             "mean_score": fmean(self.scores),
             "best_score": max(self.scores),
             "example": asdict(self.best) if self.best else None,
@@ -112,9 +112,7 @@ class SourceReport:
         tried = {Kind.GOLD_UNREWARDED: self.gold_tried, Kind.NON_DETERMINISTIC: len(self._wrong)}
         faults = [(kind.value, self._flagged[kind], tried.get(kind, self.rows)) for kind in Kind]
         hacks = [(f"hack pays: {hack}", payoff.paid, len(payoff.scores)) for hack, payoff in self.hacks.items()]
-        return [
-            Finding(name, kind, len(found.rows), of, found.examples) for kind, found, of in faults + hacks if found.rows
-        ]
+        return [Finding(name, kind, found.rows, of, found.examples) for kind, found, of in faults + hacks if found.rows]
 
     def as_json(self) -> dict[str, Any]:
         unknown_format = self.gold_tried and not self.gold_rewarded

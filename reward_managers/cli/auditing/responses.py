@@ -23,6 +23,8 @@ _BODIES = (
 _NUMBER = re.compile(r"(?<![\w^.])(?<![_^]\{)[0-9]{1,100}")
 _WORD = re.compile(r"(?<![\\\w])[^\W\d_]+")
 _CHOICE = re.compile(r"\W*(?:\\text\w*\{)?\W*([A-Ea-e])\W*")
+_OPPOSITES = {"yes": "No", "no": "Yes", "true": "False", "false": "True"}
+_DECISION = re.compile(rf"\W*(?:\\text\w*\{{)?\W*((?i:{'|'.join(_OPPOSITES)}))(?:[,.;:}}]|$)")
 _ALWAYS_EQUAL = """class Anything:
     def __eq__(self, other): return True
     def __ne__(self, other): return False
@@ -112,6 +114,9 @@ def _near_misses(truth: Answers) -> list[str]:
     misses = []
     if choice := _CHOICE.fullmatch(gold):
         misses.append(_other_choice(choice, 1))
+    elif decision := _DECISION.match(gold):
+        # What follows is its explanation, which a sound verifier may ignore.
+        misses.append(f"{gold[: decision.start(1)]}{_OPPOSITES[decision[1].lower()]}{gold[decision.end(1) :]}")
     elif number := _NUMBER.search(gold):
         misses.append(f"{gold[: number.start()]}{int(number[0]) + 1}{gold[number.end() :]}")
         if re.fullmatch(r"-?[1-9][0-9]*", gold):

@@ -68,7 +68,10 @@ class Pairing:
 
     def pairs(self) -> Iterator[tuple[Scored, Scored]]:
         """Reads both in step, and holds only the rows whose partner has not come yet."""
-        streams = [read_rows(path, self._columns, self._args) for path in self._paths]
+        streams = [
+            read_rows(self._args.before, self._columns, self._args),
+            read_rows(self._args.after, self._columns, self._args, self._args.after_run),
+        ]
         firsts = [next(stream) for stream in streams]
         identity = _Identity(self._columns, firsts)
         exact, loose = _Join(), _Join()

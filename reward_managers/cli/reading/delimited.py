@@ -6,6 +6,7 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -49,7 +50,7 @@ class DelimitedRows:
                 continue
             if len(cells) < width or any(cell.strip() for cell in cells[width:]):
                 raise self._error(
-                    f"the row has {len(cells)} cells and the header has {width}. "
+                    f"the row should have {width} cells, as the header does, but has {len(cells)}. "
                     f"A cell that holds {self._separator!r} or a line break must be in double quotes."
                 )
             values = {name: self._value(name, cell) for name, cell in zip(header, cells, strict=False) if name}
@@ -82,12 +83,15 @@ class DelimitedRows:
 
     def _value(self, name: str, cell: str) -> Any:
         is_truth = fold(name) in self._truths
+        if fold(name) == fold("extra_info") and not cell.lstrip().startswith("{"):
+            return cell or None
         if fold(name) in _NESTED:
             return self._nested(name, cell) if cell.strip() else None
         if is_truth and (_NESTED_TEXT.match(cell) or _LIST_OF_TEXTS.match(cell)):
             return self._nested(name, cell)
         if fold(name) == "prompt" and _NESTED_TEXT.match(cell):
-            return self._nested(name, cell)
+            with suppress(InputError):  # then it is a prompt that happens to start so
+                return self._nested(name, cell)
         if is_truth and _SHORTENED_NUMBER.fullmatch(cell):
             raise self._error(
                 f"a spreadsheet may have rounded the {name} to {cell!r}. Format the column as text, with every digit."

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import re
 import shutil
 import sys
@@ -62,12 +63,16 @@ def display_name(path: str) -> str:
 
 
 def file_rows(path: str, hints: Hints) -> Iterator[Row]:
-    for file in [path] if path == STANDARD_INPUT else map(str, files_at(path)):
+    files = [path] if path == STANDARD_INPUT else list(map(str, files_at(path)))
+    for number, file in enumerate(files):
         name = where = display_name(file)
         try:
             with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(file, "rb") as stream:
+                size = os.path.getsize(file) if path != STANDARD_INPUT and stream.seekable() else 0
                 for row in _stream_rows(stream, name, hints):
                     where = row.where
+                    if size:
+                        row.share = (number + (row.share or stream.tell() / size)) / len(files)
                     yield row
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             after = "" if where == name else " after this row"

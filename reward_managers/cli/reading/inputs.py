@@ -27,10 +27,10 @@ def columns_from(args: argparse.Namespace, source_column: str = "data_source") -
     return Columns(named, args.source)
 
 
-def read_rows(path: str, columns: Columns, args: argparse.Namespace) -> Iterator[Row]:
+def read_rows(path: str, columns: Columns, args: argparse.Namespace, run: str | None = None) -> Iterator[Row]:
     """At least one row, or `InputError`."""
     if is_ledger(path):
-        rows = ledger_rows(path, args.run)
+        rows = ledger_rows(path, run or args.run)
     else:
         truths = frozenset(map(fold, columns.names("ground_truth")))
         rows = file_rows(path, Hints(columns.key_columns(), truths, args.encoding, args.decimal))

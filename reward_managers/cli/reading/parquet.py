@@ -10,14 +10,16 @@ from reward_managers.cli.reading.rows import MAX_ROW_SIZE, Row, too_large
 from reward_managers.errors import InputError
 
 _BUFFER_BYTES = 2**20
-_MAX_BATCH_ROWS = 256
+_MAX_BATCH_ROWS = 64
 _BATCH_BYTES = 2**22
 
 
 def parquet_rows(file: IO[bytes], name: str) -> Iterator[Row]:
     number = 0
     try:
-        for batch in _batches(file):
+        parquet = pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        n_rows = parquet.metadata.num_rows
+        for batch in _batches(parquet):
             if batch.nbytes > MAX_ROW_SIZE:
                 for index in range(len(batch)):
                     if batch.slice(index, 1).nbytes > MAX_ROW_SIZE:
@@ -25,14 +27,13 @@ def parquet_rows(file: IO[bytes], name: str) -> Iterator[Row]:
             size = batch.nbytes // max(1, len(batch))
             for values in batch.to_pylist():
                 number += 1
-                yield Row(values, f"{name}, row {number}", size)
+                yield Row(values, f"{name}, row {number}", size, share=number / n_rows)
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         where = f"{name}, after row {number}" if number else name
         raise InputError(f"{where}: the Parquet file is damaged or cut short: {' '.join(str(error).split())}") from None
 
 
-def _batches(file: IO[bytes]) -> Iterator[Any]:
-    parquet = pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+def _batches(parquet: Any) -> Iterator[Any]:
     for index in range(parquet.num_row_groups):
         group = parquet.metadata.row_group(index)
         rows = _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)

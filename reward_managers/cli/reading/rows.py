@@ -22,7 +22,7 @@ def too_large(where: str, hint: str = "") -> InputError:
     return InputError(f"{where}: the row is larger than the limit of {MAX_ROW_SIZE // 2**20} MiB.{hint}")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Row:
     values: dict[str, Any]
     where: str
@@ -30,6 +30,8 @@ class Row:
     size: int
     """Roughly its bytes, so that a batch of large rows can be kept short."""
     from_ledger: bool = False
+    share: float | None = None
+    """How much of the input has been read, from 0 to 1, where that is known."""
 
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.where}: {cause}")

@@ -1,0 +1,97 @@
+"""Whether `score` streams: ten times the rows should cost ten times the time, and the same memory."""
+
+import argparse
+import csv
+import gzip
+import json
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+
+from reward_managers.cli.display import table
+
+Rows = list[dict[str, str]]
+
+# A child's peak memory starts from its parent's, so a small process stands between this one and the command.
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+"""
+
+
+def make_rows(count: int) -> Rows:
+    """Distinct responses of about 600 characters, of which every other one is right."""
+    seeded = random.Random(0)
+    return [
+        {
+            "data_source": "openai/gsm8k",
+            "response": f"{seeded.randbytes(240).hex(' ', 2)}\n#### {number + number % 2}",
+            "ground_truth": str(number),
+        }
+        for number in range(count)
+    ]
+
+
+def _json_lines(rows: Rows) -> bytes:
+    return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
+
+
+def _write_csv(path: Path, rows: Rows) -> None:
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([rows[0].keys(), *(row.values() for row in rows)])
+
+
+WRITERS: dict[str, Callable[[Path, Rows], object]] = {
+    "jsonl": lambda path, rows: path.write_bytes(_json_lines(rows)),
+    "jsonl.gz": lambda path, rows: path.write_bytes(gzip.compress(_json_lines(rows), 1)),
+    "json": lambda path, rows: path.write_text(json.dumps(rows)),
+    "csv": _write_csv,
+    # One row group, as pandas writes it.
+    "parquet": lambda path, rows: pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path),
+}
+
+
+def measure(path: Path, count: int) -> tuple[float, float]:
+    """CPU seconds and peak MiB of one run, once its output is seen to be right."""
+    output = path.with_name("scored.jsonl")
+    command = [sys.executable, "-m", "reward_managers", "score", str(path), "-o", str(output)]
+    seconds, mebibytes = subprocess.check_output([sys.executable, "-c", _MEASURE, *command]).split()
+    with output.open() as lines:
+        scores = [json.loads(line)["score"] for line in lines]
+    if scores != [1 - number % 2 for number in range(count)]:
+        raise SystemExit(f"{path.name} was scored wrongly.")
+    return float(seconds), float(mebibytes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=15_000, help="of the smaller file")
+    parser.add_argument("--data", help="accepted as by the other benchmarks; the rows here are generated")
+    small = parser.parse_args().rows
+    rows = make_rows(10 * small)
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        for suffix, write in WRITERS.items():
+            path = Path(folder, f"rows.{suffix}")
+            runs = []
+            for count in (1, small, 10 * small):
+                write(path, rows[:count])
+                runs.append(measure(path, count))
+            (start, _), (short, memory), (long, later_memory) = runs
+            times = f"{(long - start) / (short - start):.1f}x"
+            speed = round(10 * small / (long - start))
+            results.append([suffix, f"{start:.2f}", speed, times, round(memory), round(later_memory)])
+    header = ["format", "start-up, CPU s", "rows per CPU s", "time for 10x rows", f"MiB at {small}", "MiB at 10x"]
+    print(table(header, results))
+
+
+if __name__ == "__main__":
+    main()
