@@ -20,7 +20,7 @@ from tests.support.code_grading import Grader, prints, supervisors
 SETTINGS = {
     "this user": "",
     "ordinary user": (
-        "import ctypes, mmap, os, subprocess, _reward_sandbox.supervisor\n"
+        "import ctypes, mmap, os, subprocess, threading, _reward_sandbox.supervisor\n"
         "if os.getuid() == 0: os.setgroups([]); os.setgid(65534); os.setuid(65534); ctypes.CDLL(None).prctl(4, 1)"
     ),
     "first Landlock": "import _reward_sandbox.landlock as landlock; landlock.version = lambda: 1",

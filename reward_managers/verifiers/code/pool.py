@@ -31,6 +31,8 @@ sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 importlib.import_module(spec.name + ".supervisor").main(int(owner), confined == "True")
 """
 _ENVIRONMENT = {
+    "HOME": ".",
+    "TMPDIR": ".",
     "PYTHONHASHSEED": "0",  # the same program gets the same reward
     "PYTHONUTF8": "1",
     "PYTHONINTMAXSTRDIGITS": "0",  # the data sets are older than this limit

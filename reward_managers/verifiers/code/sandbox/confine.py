@@ -1,4 +1,7 @@
-"""Turns a fresh fork of the supervisor into a confined process."""
+"""Turns a fresh fork of the supervisor into a confined process.
+
+A fork pays for every page that it touches, so whatever can be done once, in the supervisor, is done there.
+"""
 
 import ctypes
 import os
@@ -19,12 +22,12 @@ _CAPABILITIES_V3 = 0x20080522
 # Root may need these to read an installation that a user owns. Landlock binds it all the same.
 _OVERRIDE_FILE_MODES = 1 << 1 | 1 << 2
 
-_prctl = syscalls.libc.prctl
+_prctl, _SIGKILL = syscalls.libc.prctl, ctypes.c_ulong(signal.SIGKILL)
 
 
 def check_available() -> None:
     """Raise `OSError` where this kernel cannot confine a program."""
-    if (machine := os.uname().machine) not in syscalls.MACHINES or struct.calcsize("P") != 8:
+    if (machine := syscalls.MACHINE) not in syscalls.MACHINES or struct.calcsize("P") != 8:
         raise OSError(f"there is a system call filter for 64-bit {' and '.join(syscalls.MACHINES)}, not {machine}")
     landlock.version()
     seccomp.check_available()
@@ -35,7 +38,7 @@ class Confinement:
 
     def __init__(self) -> None:
         self.files = landlock.FileRules()
-        self.filter = seccomp.assemble(os.uname().machine)
+        self.filter = seccomp.assemble(syscalls.MACHINE)
         syscalls.call("prctl", _SET_NO_NEW_PRIVILEGES, 1)
         _drop_capabilities()
 
@@ -55,10 +58,8 @@ def enter(
     The supervisor hears `READY` on `setup` before any untrusted code runs, so no program can fake a failure here.
     """
     signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setpgid(0, 0)
     os.chdir(scratch)
-    os.environ.update(HOME=scratch, TMPDIR=scratch)
     _set_limits(limits)
     # Should the supervisor be dead already, sending READY fails.
     _die_with_parent()
@@ -67,19 +68,20 @@ def enter(
     for target, fd in enumerate(fds):
         os.dup2(fd, target)
     os.dup2(setup.fileno(), seccomp.SETUP_FD)
-    listeners = []
+    rights = []
     if walls:
         landlock.restrict(walls[0])
-        listeners.append(seccomp.install(walls[1]))
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, seccomp.SETUP_FD) as last_word:
-        socket.send_fds(last_word, [READY], listeners)
+        rights.append((socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", seccomp.install(walls[1]))))
+    last_word = socket.SocketType(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, seccomp.SETUP_FD)
+    last_word.sendmsg([READY], rights)
+    last_word.close()
     setup.close()
     os.closerange(len(fds), seccomp.SETUP_FD)
     _lower(resource.RLIMIT_NOFILE, _MAX_OPEN_FILES)
 
 
 def _die_with_parent() -> None:
-    if _prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL)):
+    if _prctl(_SET_PARENT_DEATH_SIGNAL, _SIGKILL):
         raise OSError(ctypes.get_errno(), "prctl(PR_SET_PDEATHSIG) failed")
 
 

@@ -35,6 +35,8 @@ _UNNAMED_FILE = 0o20000000  # the bit of O_TMPFILE
 _CLONE_THREAD, _CLONE_NAMESPACES = 0x00010000, 0x7E020000
 _CLONE_VFORK = 0x4000  # its wait would look like waiting for a disk
 
+_installed = ctypes.create_string_buffer(8 * 4096)  # the longest filter that the kernel takes
+
 
 class _Is(NamedTuple):
     """Holds where `argument & mask == value`, in the argument's low or high 32 bits."""
@@ -133,8 +135,8 @@ def check_available() -> None:
 
 def install(code: bytes) -> int:
     """Filter this process for good. Returns the listener on which the supervisor is asked."""
-    own = ctypes.create_string_buffer(code.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid())))
-    program = struct.pack("HP", len(code) // 8, ctypes.addressof(own))
+    _installed.raw = code.replace(struct.pack("I", _OWN_PID), struct.pack("I", os.getpid()))
+    program = struct.pack("HP", len(code) // 8, ctypes.addressof(_installed))
     return syscalls.call("seccomp", _SET_MODE_FILTER, _NEW_LISTENER, program)
 
 
@@ -149,7 +151,7 @@ def receive(listener: int) -> Question:
     notice = bytearray(80)
     fcntl.ioctl(listener, _RECEIVE, notice)
     identity, _, _, number = struct.unpack_from("QIIi", notice)
-    return Question(identity, number == syscalls.number("clone", os.uname().machine))
+    return Question(identity, number == syscalls.number("clone", syscalls.MACHINE))
 
 
 def answer(listener: int, question: Question, allowed: bool) -> None:

@@ -123,6 +123,7 @@ def main(owner: int, confined: bool) -> None:
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")
     supervisor = _Supervisor(owner, confined)
+    tasks.prepare()
     gc.freeze()  # a fork's collector would otherwise copy every page
     try:
         supervisor.serve()

@@ -129,7 +129,10 @@ OTHER: dict[str, tuple[int, int | None]] = {
     "landlock_restrict_self": (446, 446),
 }
 
+MACHINE = os.uname().machine
+
 libc = ctypes.CDLL(None, use_errno=True)
+libc.syscall.argtypes = [ctypes.c_void_p] * 7  # takes integers and buffers alike, at full width
 
 
 def number(name: str, machine: str) -> int | None:
@@ -138,8 +141,7 @@ def number(name: str, machine: str) -> int | None:
 
 def call(name: str, *args: int | bytes | ctypes.Array[ctypes.c_char] | None) -> int:
     """Make a system call that Python does not wrap."""
-    values = (number(name, os.uname().machine), *args, *[0] * (6 - len(args)))
-    result: int = libc.syscall(*(ctypes.c_long(value) if isinstance(value, int) else value for value in values))
+    result: int = libc.syscall(number(name, MACHINE), *args, *[0] * (6 - len(args)))
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, f"{name}: {os.strerror(code)}")

@@ -8,7 +8,6 @@ import json
 import marshal
 import os
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
@@ -47,30 +46,27 @@ def _with_provided_names() -> dict[str, Any]:
 _FUNCTION_BUILTINS = _with_provided_names()
 
 
+def prepare() -> None:
+    """Run once in the supervisor, for all its forks."""
+    # Stream objects remember the kind of file that they were opened on: one that can seek, at its start.
+    with open(os.devnull) as null:
+        os.dup2(null.fileno(), 0)
+    sys.stdin = sys.__stdin__ = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)  # type: ignore[misc]  # noqa: SIM115
+    sys.argv[:] = [_FILE_NAME]
+    # Below a program are frames that `python solution.py` would not have.
+    sys.setrecursionlimit(sys.getrecursionlimit() + 10)
+
+
 def run() -> NoReturn:
-    with open(TASK_FD, "rb", closefd=False) as file:
-        name, arguments = marshal.load(file)
+    name, arguments = marshal.loads(os.read(TASK_FD, os.fstat(TASK_FD).st_size))
     null = os.open(os.devnull, os.O_WRONLY)
     os.dup2(null, TASK_FD)
     os.close(null)
-    _open_streams()
-    sys.argv[:] = [_FILE_NAME]
-    # Below here are frames that `python solution.py` would not have.
-    sys.setrecursionlimit(sys.getrecursionlimit() + 10)
     try:
         code = _TASKS[name](*arguments)
     except BaseException:  # a program's own failure, reported by the exit code
         code = 1
     os._exit(code)
-
-
-def _open_streams() -> None:
-    """The supervisor's stream objects remember what kind of file they were opened on."""
-    streams: Any = sys
-    for fd, (name, mode) in enumerate({"stdin": "r", "stdout": "w", "stderr": "w"}.items()):
-        stream = open(fd, mode, encoding="utf-8", errors="surrogateescape", closefd=False)  # noqa: SIM115
-        setattr(streams, name, stream)
-        setattr(streams, f"__{name}__", stream)
 
 
 def _load(source: str, name: str) -> dict[str, Any]:
@@ -111,7 +107,9 @@ def _script(source: str) -> int:
 
 def _shut_down() -> None:
     """The steps of the interpreter's exit that a program can notice. The rest would cost as much as the fork."""
-    threading._shutdown()  # type: ignore[attr-defined]
+    # Not imported here, since it makes every fork slower.
+    if threading := sys.modules.get("threading"):
+        threading._shutdown()
     atexit._run_exitfuncs()
     _flush()
     sys.stdout = sys.__stdout__
