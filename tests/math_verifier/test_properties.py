@@ -1,5 +1,6 @@
 """Seeded properties: no text breaks the verifier, and generated math is judged as Python computes it."""
 
+import itertools
 import random
 import re
 import time
@@ -12,6 +13,7 @@ import pytest
 from reward_managers.types import Sample
 from reward_managers.verifiers.math import MathOptions, MathVerifier, ground_truth_problem
 from reward_managers.verifiers.math.matching import matches
+from reward_managers.verifiers.math.plain import same_plain_value
 
 MEGABYTE = 1 << 20
 CASES = Path(__file__).with_name("equivalence.txt").read_text(encoding="utf-8").splitlines()
@@ -158,6 +160,15 @@ def test_arithmetic_agrees_with_python_and_a_near_miss_does_not():
         text, value = arithmetic(rng, 3)
         assert matches(text, str(value)), text
         assert not matches(text, str(value + Fraction(1, 10**30))), text
+
+
+def test_the_plain_path_agrees_with_the_parser():
+    numbers = ["0", "25", "0.25", "2,500", r"2,\!500", r"\frac{1}{4}", r"-\frac{1}{4}", r"2 \frac{1}{2}", "2.5", "250"]
+    texts = [number + unit for number in numbers for unit in ("", r"\%", r"^\circ")]
+    decided = [pair for pair in itertools.product(texts, texts) if same_plain_value(*pair) is not None]
+    assert len(decided) > 400
+    for answer, truth in decided:
+        assert same_plain_value(answer, truth) is matches(f"{answer} ", f" {truth}"), (answer, truth)
 
 
 def test_a_factored_polynomial_is_its_expansion_and_no_other():

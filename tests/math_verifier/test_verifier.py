@@ -1,6 +1,7 @@
 import asyncio
 import json
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from omegaconf import OmegaConf
 
 from reward_managers.config import Options
 from reward_managers.errors import ConfigError, SampleFailure
@@ -129,6 +131,21 @@ def test_the_audit_is_told_what_can_only_match_as_text():
     assert [ground_truth_problem(truth) for truth in ("Friday", r"x \in (0, 1]", INTEGRAL)] == [None] * 3
     for truth in (r"\frac{1}{", "(1, 2 +)", "Draw the circle through all three midpoints"):
         assert "matched as text" in ground_truth_problem(truth)
+
+
+def test_the_manuals_tables_and_example_are_true():
+    page = (Path(__file__).parents[2] / "docs/math.md").read_text(encoding="utf-8")
+    assert all(f"`{name}`" in page for name in (*MathOptions.model_fields, *SOURCES) if "numina" not in name)
+    section = page.partition("## Equivalence")[2].partition("\n## ")[0]
+    pairs = re.findall(r"`([^`]+)` ([=≠]) `([^`]+)`", section)
+    assert len(pairs) > 30
+    assert [pair for pair in pairs if score(rf"\boxed{{{pair[0]}}}", pair[2]).value != (pair[1] == "=")] == []
+
+    example = OmegaConf.create(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    with Scorer(Options.parse(example.reward.reward_kwargs)) as scorer:
+        responses = [r"\boxed{3.14}", "Answer: 3.14"]
+        verdicts = scorer.score([Sample(name, text, r"\pi") for name in ("my/set", "math_dapo") for text in responses])
+    assert [verdict.score for verdict in verdicts] == [1, 0, 1, 1]
 
 
 def test_a_used_verifier_pickles():

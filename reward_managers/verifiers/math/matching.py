@@ -5,6 +5,7 @@ import re
 from reward_managers.verifiers.math.arithmetic import TooLarge, Undefined
 from reward_managers.verifiers.math.equivalence import Comparison
 from reward_managers.verifiers.math.evaluation import Evaluator, OverBudget
+from reward_managers.verifiers.math.plain import same_plain_value
 from reward_managers.verifiers.math.readings import Reading, readings
 from reward_managers.verifiers.math.structure import read
 from reward_managers.verifiers.math.tokens import Tokens, Word, is_variable, same_words, shape
@@ -14,37 +15,19 @@ from reward_managers.verifiers.math.vocabulary import CALCULUS, DOUBTS, NOT_JUST
 MAX_PARSED_CHARS = 2000
 _MAX_SYMBOLIC_TOKENS = 200
 
-_PLAIN = re.compile(r"([+-]?)(?:\\?\$)?([0-9]+|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.([0-9]*))?")
-_FRACTION = re.compile(
-    r"(?P<sign>-?)(?:(?P<whole>[0-9]{1,50})(?:\.(?P<decimals>[0-9]{1,50}))?"
-    r"|\\[dt]?frac\{(?P<top>[0-9]{1,50})\}\{(?P<bottom>[1-9][0-9]{0,50})\})"
-)
 _CLAIM = re.compile(r"(\$?(?:[A-Za-z] ?= ?)?-?[\d./]+\$?) ?(?:\\text ?\{)? is (?:the|both|a) [^\d]*(?:_\{?\d[^\d]*)*$")
 _SENTENCE_ABOUT = re.compile(r"([A-Z][a-z]{2,}) (?:will|can|has|is|wins|won|should|must|[a-z]{3,}ed)\b[a-z ]*\.?")
 _STACKED = re.compile(r"n(?:\^[{(]*n){2}|![)}]*!|[({]{8}")
 _PRONOUNS = frozenset({"there", "this", "that", "they", "she", "each", "one", "both", "all", "such", "the"})
 
 
-def plain_number(text: str) -> str | None:
-    """A plain number in one canonical spelling. It stays text, so that any size is exact and takes linear time."""
-    match = _PLAIN.fullmatch(text)
-    if not match:
-        return None
-    whole, decimals = match[2].replace(",", "").lstrip("0") or "0", (match[3] or "").rstrip("0")
-    digits = f"{whole}.{decimals}" if decimals else whole
-    return "-" + digits if match[1] == "-" and digits != "0" else digits
-
-
 def matches(answer: str, truth: str, rounding_digits: int | None = None) -> bool | None:
     """Whether `answer` is right, or None where only SymPy can tell."""
     if answer == truth:
         return True
-    given, wanted = plain_number(answer), plain_number(truth)
-    if given is not None and wanted is not None and (given == wanted or rounding_digits is None):
-        return given == wanted
-    first, second = _small_fraction(given or answer), _small_fraction(wanted or truth)
-    if first and second and rounding_digits is None:
-        return first[0] * second[1] == first[1] * second[0]
+    verdict = same_plain_value(answer, truth)
+    if verdict is not None and (verdict or rounding_digits is None or (answer + truth).isdigit()):
+        return verdict
     if max(len(answer), len(truth)) > MAX_PARSED_CHARS:
         return _squeezed(answer) == _squeezed(truth)
     comparison = Comparison(Evaluator(), rounding_digits)
@@ -57,16 +40,6 @@ def matches(answer: str, truth: str, rounding_digits: int | None = None) -> bool
     if _is_subject(answer, truth):
         return True
     return None if needs_sympy(truth) and _worth_asking(readings(answer)[0]) else False
-
-
-def _small_fraction(text: str) -> tuple[int, int] | None:
-    match = _FRACTION.fullmatch(text)
-    if not match:
-        return None
-    if match["whole"]:
-        decimals = match["decimals"] or ""
-        return int(match["sign"] + match["whole"] + decimals), 10 ** len(decimals)
-    return int(match["sign"] + match["top"]), int(match["bottom"])
 
 
 def _generous_readings(truth: str) -> tuple[Reading, ...]:

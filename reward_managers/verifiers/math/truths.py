@@ -11,7 +11,8 @@ from typing import Any
 from reward_managers.errors import SampleFailure
 from reward_managers.types import Status
 from reward_managers.verifiers.math.extraction import final_answer
-from reward_managers.verifiers.math.matching import MAX_PARSED_CHARS, needs_sympy, plain_number
+from reward_managers.verifiers.math.matching import MAX_PARSED_CHARS, needs_sympy
+from reward_managers.verifiers.math.plain import plain_number
 from reward_managers.verifiers.math.readings import readings
 from reward_managers.verifiers.math.tokens import Word
 from reward_managers.verifiers.math.values import Bracketed, Matrix, Named, Several, Text, Value

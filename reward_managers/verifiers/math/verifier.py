@@ -12,7 +12,8 @@ from reward_managers.types import Extra, Sample, Score
 from reward_managers.verifiers.base import Runtime, Verifier
 from reward_managers.verifiers.math.extraction import all_boxes, final_answer
 from reward_managers.verifiers.math.markers import AnswerFormat
-from reward_managers.verifiers.math.matching import MAX_PARSED_CHARS, as_latex, matches, plain_number
+from reward_managers.verifiers.math.matching import MAX_PARSED_CHARS, as_latex, matches
+from reward_managers.verifiers.math.plain import plain_number
 from reward_managers.verifiers.math.truths import accepted_answers, has_several_parts, unusable
 
 _CACHED_VERDICTS = 8192
