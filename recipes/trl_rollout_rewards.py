@@ -16,15 +16,15 @@ def play(prompts: list[str], trainer: Any) -> dict[str, Any]:
     tokenizer = trainer.processing_class
     prompt_ids = tokenizer(prompts, return_tensors="pt")["input_ids"]
     with torch.no_grad():
-        moves = torch.distributions.Categorical(logits=trainer.model(prompt_ids).logits[:, -1])
-    completion_ids = moves.sample()
+        logprobs = trainer.model(prompt_ids).logits[:, -1].log_softmax(dim=1)
+    moves = torch.multinomial(logprobs.exp(), 1)
     sums = [sum(int(word) for word in prompt.split() if word.isdigit()) for prompt in prompts]
     right = tokenizer.convert_tokens_to_ids([rf"\boxed{{{total}}}" for total in sums])
     return {
         "prompt_ids": prompt_ids.tolist(),
-        "completion_ids": completion_ids[:, None].tolist(),
-        "logprobs": moves.log_prob(completion_ids)[:, None].tolist(),
-        "reward": (completion_ids == torch.tensor(right)).float(),
+        "completion_ids": moves.tolist(),
+        "logprobs": logprobs.gather(1, moves).tolist(),
+        "reward": (moves[:, 0] == torch.tensor(right)).float(),
     }
 
 

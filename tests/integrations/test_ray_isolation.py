@@ -1,6 +1,8 @@
 """`isolation=ray` on a real local cluster of two nodes."""
 
 import socket
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -74,13 +76,15 @@ class TestOnTwoNodes:
         with scorer(compute_score_timeout=3) as spread, scorer(compute_score_timeout=3, isolation="auto") as local:
             there, here = spread.score(batch), local.score(batch)
             nodes = {verdict.extras["node"] for verdict in there if verdict.has_reward}
+            moved = spread.score(samples(["exit there"] * 6, node=min(nodes)))
             workers = [child for pid in nodes for child in psutil.Process(pid).children(recursive=True)]
             actors = [child for child in workers if "RewardActor" in "".join(child.cmdline())]
             ours = [*actors, *(child for actor in actors for child in actor.children(recursive=True))]
 
         assert [(v.status, v.reward, v.cause) for v in there] == [(v.status, v.reward, v.cause) for v in here]
         assert [verdict.status for verdict in there[9:14]] == ["error", "invalid", "timeout", "error", "empty"]
-        assert (tmp_path / "tally").read_text() == "xx"  # once on each side
+        assert (tmp_path / "tally").read_text() == "xxx"  # once here, and once on each node
+        assert [verdict.extras.get("node") for verdict in moved] == [max(nodes)] * 6
         assert len(nodes) == len(actors) == 2
         wait_until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in ours))
 
@@ -117,13 +121,28 @@ class TestOnTwoNodes:
         with scorer(Stranded()) as spread, pytest.raises(ConfigError, match="a_package_that_the_nodes_lack"):
             spread.score(samples(["fine"]))
 
-    def test_no_row_is_lost_with_a_node(self, cluster, second_node, tmp_path):
+    def test_a_process_joins_by_address_and_may_forget_to_close(self):
+        script = """
+import sys
+from reward_managers.config import Options
+from reward_managers.scoring.scorer import Scorer
+from reward_managers.types import Sample
+
+scorer = Scorer(Options(isolation="ray"), lambda *_: 3)
+assert scorer.score([Sample("s", "text", None)])[0].reward == 3
+sys.modules["ray"].init = lambda *_, **__: print("started again")
+"""
+        done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=400)
+        assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (0, "", False), done.stderr
+
+    def test_no_row_is_lost_with_a_node(self, cluster, second_node, tmp_path, caplog):
         batch = samples(["wait"] * 40, folder=tmp_path)
         with scorer(concurrency=8) as spread, ThreadPoolExecutor(1) as thread:
             scoring = thread.submit(spread.score, batch)
             try:
                 wait_until(lambda: len(list(tmp_path.glob("on-*"))) == 2)
                 cluster.remove_node(second_node, allow_graceful=False)
+                wait_until(lambda: "Lost the reward actor" in caplog.text)
             finally:
                 (tmp_path / "go").touch()
             verdicts = scoring.result()

@@ -104,6 +104,9 @@ HOSTS = {
     "verl loop": verl("loop"),
     "trl": trl,
     "generation actor": actor,
+    "actor on ray": lambda file, overrides, *rest: actor(
+        file, [*overrides, "reward.reward_kwargs.isolation=ray"], *rest
+    ),
     "score": score_command(),
     "score on ray": score_command("reward.reward_kwargs.isolation=ray"),
 }

@@ -4,10 +4,13 @@ import asyncio
 import ctypes
 import os
 import time
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 
 def obey(data_source, solution_str, ground_truth, extra_info):
+    here = node()
     match solution_str:
         case "raise":
             raise KeyError("no such key")
@@ -20,11 +23,13 @@ def obey(data_source, solution_str, ground_truth, extra_info):
             with open(extra_info["tally"], "a") as tally:
                 tally.write("x")
             os._exit(1)
+        case "exit there" if here == extra_info["node"]:
+            os._exit(1)
         case "wait":
-            Path(extra_info["folder"], f"on-{node()}").touch()
+            Path(extra_info["folder"], f"on-{here}").touch()
             while not Path(extra_info["folder"], "go").exists():
                 time.sleep(0.02)
-    return {"score": ground_truth, "node": node()}
+    return {"score": ground_truth, "node": here}
 
 
 async def obey_in_the_actor(data_source, solution_str, ground_truth, extra_info):
@@ -35,8 +40,11 @@ async def obey_in_the_actor(data_source, solution_str, ground_truth, extra_info)
     return obey(data_source, solution_str, ground_truth, extra_info)
 
 
+@cache
 def node():
     """The pid of the raylet above this process."""
     import psutil
 
-    return next((parent.pid for parent in psutil.Process().parents() if parent.name() == "raylet"), 0)
+    with suppress(psutil.NoSuchProcess):  # a test has killed it
+        return next((parent.pid for parent in psutil.Process().parents() if parent.name() == "raylet"), 0)
+    return 0

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import ray
 
-from reward_managers.errors import ConfigError
+from reward_managers.errors import ConfigError, SampleFailure
 from reward_managers.integrations.ray.cluster import Node, scoring_nodes
 from reward_managers.integrations.ray.host import Host, Job
 from reward_managers.scoring.engine import Outcome
@@ -20,6 +20,11 @@ _REFRESH_SECONDS = 10.0
 _POLL_SECONDS = 1.0
 _MUSTER_SECONDS = 20.0
 _MAX_FAILED_STARTS = 2
+_DEATHS = ("worker died", "fork server died")
+
+
+def _least_busy(hosts: list[Host]) -> Host:
+    return min(hosts, key=lambda host: (host.load + 1) / host.node.cpus)
 
 
 class Fleet:
@@ -41,12 +46,12 @@ class Fleet:
         """Raises `HostLost` if the actor that was given the sample is lost."""
         async with self._turn:
             host = await self._free_host()
-            host.load += 1
-        try:
-            return await host.verify(pickled_sample)
-        finally:
-            host.load -= 1
-            self._changed.set()
+        outcome, seconds = await host.verify(pickled_sample)
+        others = [other for other in self._hosts.values() if other.ready and other is not host]
+        # On a node that is going down or is out of memory, workers die while their actor can still report it.
+        if others and isinstance(outcome, SampleFailure) and any(kind in outcome.kind for kind in _DEATHS):
+            return await _least_busy(others).verify(pickled_sample)
+        return outcome, seconds
 
     async def close(self) -> None:
         hosts, self._hosts = self._hosts, {}
@@ -57,7 +62,7 @@ class Fleet:
             await self._renew()
             free = [host for host in self._hosts.values() if host.ready and host.load < host.window]
             if free and self._mustered():
-                return min(free, key=lambda host: (host.load + 1) / host.node.cpus)
+                return _least_busy(free)
             self._changed.clear()
             timer = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._changed.set)
             await self._changed.wait()

@@ -22,6 +22,8 @@ _START_SECONDS = 180.0
 _PING_EVERY_SECONDS = 1.0
 _GRACE_SECONDS = 15.0
 _CLOSE_SECONDS = 5.0
+# The fleet bounds an actor's load. A ping must never queue behind it.
+_RAY_SLOTS = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +46,7 @@ class HostLost(RewardManagersError):
 
 
 class Host:
-    """Lives on the scorer's loop. `changed` is called when it becomes ready and when it is lost."""
+    """Lives on the scorer's loop. `changed` is called when it becomes ready, finishes a sample or is lost."""
 
     def __init__(self, node: Node, job: Job, n_nodes: int, window: int, changed: Callable[[], None]) -> None:
         self.node = node
@@ -58,7 +60,7 @@ class Host:
             ray.remote(RewardActor)
             .options(
                 num_cpus=0,
-                max_concurrency=2 * window + 2,
+                max_concurrency=_RAY_SLOTS,
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),
             )
             .remote()
@@ -70,8 +72,13 @@ class Host:
         return self.started and not self.lost.done()
 
     async def verify(self, pickled_sample: bytes) -> tuple[Outcome, float | None]:
-        reply: tuple[Outcome, float | None] = await self._ask("verify", pickled_sample)
-        return reply
+        self.load += 1
+        try:
+            reply: tuple[Outcome, float | None] = await self._ask("verify", pickled_sample)
+            return reply
+        finally:
+            self.load -= 1
+            self._changed()
 
     async def close(self) -> None:
         self._watcher.cancel()
@@ -95,9 +102,8 @@ class Host:
                     await self._ask("ping", patience=job.timeout + _GRACE_SECONDS)
 
     async def _ask(self, method: str, *args: Any, patience: float | None = None) -> Any:
-        if not self.lost.done():
-            reference = getattr(self._actor, method).remote(*args)
-            reply = reference.as_future()
+        if (reference := self._send(method, args)) is not None:
+            reply = asyncio.wrap_future(reference.future())
             try:
                 await asyncio.wait([reply, self.lost], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
                 if reply.done():
@@ -113,6 +119,20 @@ class Host:
                 reply.cancel()
         raise HostLost(*self.lost.result().args)
 
+    def _send(self, method: str, args: tuple[Any, ...]) -> Any:
+        """The call's reference, or None if the actor is lost."""
+        if self.lost.done():
+            return None
+        # Ray shuts down at exit before a forgotten scorer closes, and a call to it would then start a new cluster.
+        if not ray.is_initialized():
+            self._end(HostLost("Ray was shut down", silent=False))
+            return None
+        try:
+            return getattr(self._actor, method).remote(*args)
+        except Exception as error:  # the handle is from before ray.shutdown() and ray.init()
+            self._lose(repr(error), silent=False)
+            return None
+
     def _lose(self, reason: str, silent: bool) -> None:
         if not self.lost.done():
             logger.warning("Lost the reward actor on %s, which held %d samples: %s", self.node, self.load, reason)
@@ -121,6 +141,6 @@ class Host:
     def _end(self, loss: HostLost) -> None:
         self.lost.set_result(loss)
         self._changed()
-        # After ray.shutdown(), a call to Ray would start a new cluster.
         if ray.is_initialized():
-            ray.kill(self._actor)
+            with contextlib.suppress(ValueError):  # it ended with an earlier Ray session
+                ray.kill(self._actor)
