@@ -29,6 +29,8 @@ def _loopback_env(scratch: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         # Ray would keep the token it generates in that home, where a worker with the real one cannot find it.
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        # Ray's workers run at nice 15, where any other busy program all but stops the training.
+        "RAY_worker_niceness": "0",
         "RAY_TMPDIR": str(scratch),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",

@@ -7,6 +7,9 @@ defaults:
   - profile: gpu
   - settings: dapo_${profile}
 
+critic:
+  enable: false
+
 algorithm:
   adv_estimator: grpo
   # Dynamic sampling. On `reward`, the length penalty would make a group of wrong answers look varied.

@@ -7,6 +7,9 @@ defaults:
   - profile: gpu
   - settings: grpo_${profile}
 
+critic:
+  enable: false
+
 algorithm:
   adv_estimator: grpo
 

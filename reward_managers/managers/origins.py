@@ -4,7 +4,9 @@ import json
 import logging
 import time
 import uuid
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from reward_managers.errors import LedgerError
@@ -68,8 +70,38 @@ def loop_origin(data: Any, sample: Sample, prompt_tokens: int, attempt: int) -> 
     )
 
 
-class BatchOrigins(Sequence[Origin]):
-    """The rows of one batch call. Each is built when it is read, on the recorder's thread, not the trainer's."""
+class _LazyOrigins(Sequence[Origin]):
+    """Each is built when it is read, on the recorder's thread, not the trainer's."""
+
+    @abstractmethod
+    def _build(self, row: int) -> Origin: ...
+
+    @overload
+    def __getitem__(self, row: int) -> Origin: ...
+    @overload
+    def __getitem__(self, row: slice) -> list[Origin]: ...
+    def __getitem__(self, row: int | slice) -> Origin | list[Origin]:
+        rows = range(len(self))[row]
+        return self._build(rows) if isinstance(rows, int) else [self._build(index) for index in rows]
+
+
+class LoopOrigins(_LazyOrigins):
+    """The one rollout of a `run_single` call. `prompt_tokens` gives the length of its last prompt."""
+
+    def __init__(self, data: Any, sample: Sample, prompt_tokens: Callable[[], int], attempt: int) -> None:
+        self._call = data.non_tensor_batch.copy(), data.meta_info.copy(), sample, prompt_tokens, attempt
+
+    def __len__(self) -> int:
+        return 1
+
+    def _build(self, row: int) -> Origin:
+        columns, meta_info, sample, prompt_tokens, attempt = self._call
+        data = SimpleNamespace(non_tensor_batch=columns, meta_info=meta_info)
+        return loop_origin(data, sample, prompt_tokens(), attempt)
+
+
+class BatchOrigins(_LazyOrigins):
+    """The rows of one batch call."""
 
     def __init__(
         self, data: Any, samples: Sequence[Sample], prompt_tokens: Sequence[int], call: int, attempt: int
@@ -86,13 +118,7 @@ class BatchOrigins(Sequence[Origin]):
     def __len__(self) -> int:
         return len(self._samples)
 
-    @overload
-    def __getitem__(self, row: int) -> Origin: ...
-    @overload
-    def __getitem__(self, row: slice) -> list[Origin]: ...
-    def __getitem__(self, row: int | slice) -> Origin | list[Origin]:
-        if isinstance(row, slice):
-            return [self[index] for index in range(len(self))[row]]
+    def _build(self, row: int) -> Origin:
         traces = _traces(self._samples[row], self._prompt_tokens[row])
         group = None if self._groups is None else str(self._groups[row])
         return Origin(f"{self._prefix}-{row}", self._step, self._split, group, self._attempt, traces)
