@@ -139,6 +139,9 @@ def test_options_settle_what_a_file_cannot(saved):
         ('"[1, 2]"', "[1, 2]"),
         ('"1,000"', "1,000"),
         ("007", "007"),
+        ("1.2505E+03", "1250.5"),
+        ("(3)", "(3)"),
+        ("#DIV/0!", None),
         ('"{""inputs"": []}"', '{"inputs": []}'),
     ],
 )
@@ -171,6 +174,7 @@ BROKEN = {
     "column twice": ("response,response,ground_truth\n", "line 1: the header names the column 'response' twice"),
     "decimal comma": ("data_source;response;ground_truth\ns;r;0,5\n", "line 2: the comma in the ground_truth '0,5'"),
     "rounded by a sheet": (f"{HEADER}s,r,1.23457E+15\n", "line 2: a spreadsheet may have rounded"),
+    "accounting": (f"{HEADER}s,r,(0.25)\n", "line 2: the ground_truth '(0.25)' may be a negative number"),
     "numpy's list": ("data_source,responses,ground_truth\ns,['a' 'b'],1\n", "line 2: the responses cell should hold"),
     "code page": (f"{HEADER}s,a,1\ns,é,1\n".encode("cp1252"), "line 3: this is not utf-8 text"),
     "prose": ("Hello.\n", "line 1: this is not JSON, Parquet, or a table"),

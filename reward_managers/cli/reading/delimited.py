@@ -7,9 +7,11 @@ import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
+from reward_managers.cli.reading.columns import number_text
 from reward_managers.cli.reading.rows import MAX_ROW_SIZE, Row, fold, too_large
 from reward_managers.cli.reading.text import Text
 from reward_managers.errors import InputError
@@ -21,8 +23,13 @@ _HEAD_CHARS = 2**16
 _NESTED = frozenset(map(fold, ("reward_model", "extra_info", "responses")))
 _NESTED_TEXT = re.compile(r"""\s*(\{\s*["']target["']\s*:|\[\s*\{\s*["'](role|content)["']\s*:)""")
 _LIST_OF_TEXTS = re.compile(r"""\s*\[\s*["']""")
-_SHORTENED_NUMBER = re.compile(r"-?\d[.,]\d{4,5}E\+\d\d")
-_COMMA_NUMBER = re.compile(r"\s*[-+]?\d[\d.]*,\d+\s*")
+_SHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|VALUE|REF|NUM|NULL)!)")
+# From twelve digits on, a spreadsheet saves only the first six.
+_SHORTENED_NUMBER = re.compile(r"-?\d[.,]\d{4,5}E\+(1[1-9]|[2-9]\d)")
+_SCIENTIFIC_NUMBER = re.compile(r"-?\d(\.\d+)?E[-+]\d\d")
+# Not (3), which is as likely to be the third choice.
+_ACCOUNTING_NUMBER = re.compile(r"\(\d+\.\d+\)|\d+(\.\d+)?-")
+_COMMA_NUMBER = re.compile(r"[-+]?\d[\d.]*,\d+(E[-+]\d\d)?")
 
 
 class DelimitedRows:
@@ -92,20 +99,30 @@ class DelimitedRows:
         if fold(name) == "prompt" and _NESTED_TEXT.match(cell):
             with suppress(InputError):  # then it is a prompt that happens to start so
                 return self._nested(name, cell)
-        if is_truth and _SHORTENED_NUMBER.fullmatch(cell):
+        if is_truth:
+            return self._truth(name, cell.strip())
+        return cell.strip() if fold(name) == fold("data_source") else cell
+
+    def _truth(self, name: str, cell: str) -> str | None:
+        """Undoes a spreadsheet's number formats, or refuses where the number cannot be known."""
+        if _SHEET_ERROR.fullmatch(cell):
+            return None
+        if _SHORTENED_NUMBER.fullmatch(cell):
             raise self._error(
                 f"a spreadsheet may have rounded the {name} to {cell!r}. Format the column as text, with every digit."
             )
-        if is_truth and _COMMA_NUMBER.fullmatch(cell):
+        if _ACCOUNTING_NUMBER.fullmatch(cell):
+            raise self._error(f"the {name} {cell!r} may be a negative number. Write it with a minus sign, or bare.")
+        if _COMMA_NUMBER.fullmatch(cell):
             if self._decimal == "comma":
-                return cell.strip().replace(".", "").replace(",", ".")
+                cell = cell.replace(".", "").replace(",", ".")
             # Spreadsheets separate by semicolons exactly where the comma is the decimal mark.
-            if self._decimal is None and self._separator == ";":
+            elif self._decimal is None and self._separator == ";":
                 raise self._error(
                     f"the comma in the {name} {cell!r} may be a decimal mark. "
                     "Pass --decimal comma if it is, or --decimal point to read the cell as it stands."
                 )
-        return cell.strip() if is_truth or fold(name) == fold("data_source") else cell
+        return number_text(Decimal(cell)) if _SCIENTIFIC_NUMBER.fullmatch(cell) else cell
 
     def _nested(self, name: str, cell: str) -> Any:
         try:
