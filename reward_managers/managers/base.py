@@ -1,6 +1,7 @@
 """What the three managers share: both of verl's protocols, on top of one scorer."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -8,7 +9,7 @@ import torch
 from reward_managers.config import Options
 from reward_managers.errors import ConfigError, InputError, SampleFailure
 from reward_managers.managers.examining import Examiner, show
-from reward_managers.managers.origins import BatchOrigins, loop_origin, new_attempt
+from reward_managers.managers.origins import Origins
 from reward_managers.managers.reading import SampleReader, StockHabits
 from reward_managers.managers.tokens import BatchTokens
 from reward_managers.scoring.build import lookup, options_from_verl
@@ -68,8 +69,7 @@ class RewardManager:
         self._reads_prompts = self.scorer.needs_prompt or parsed.num_examine > 0
         self._length_limit = lookup(config, "actor_rollout_ref.rollout.response_length") or parsed.max_resp_len
         self._loop_examiner = Examiner(parsed.num_examine)
-        self._attempt = new_attempt(self.scorer.recorder)
-        self._batch_calls = 0
+        self._origins = Origins(recorder) if (recorder := self.scorer.recorder) else None
 
     def __call__(self, data: Any, return_dict: bool = False) -> Any:
         """The token-level rewards of a `DataProto`, and with `return_dict` also its extra info."""
@@ -88,10 +88,8 @@ class RewardManager:
         row = tokens.rows - 1
         responses = {row: tokens.response(row)}
         (sample,) = self._reader.read(data.non_tensor_batch, tokens, responses, self._loop_habits, self._length_limit)
-        origin = None
-        if self.scorer.options.ledger:
-            origin = loop_origin(data, sample, tokens.prompt_length(row), self._attempt)
-        verdict = await self.scorer.ascore(sample, origin)
+        origins = self._origins.of_rollout(data, sample, partial(tokens.prompt_length, row)) if self._origins else None
+        verdict = await self.scorer.ascore(sample, origins)
         info = self.scorer.row(verdict)
         if self.scorer.options.num_examine and self._loop_examiner.wants(sample):
             self._show(sample, verdict, tokens, row, info)
@@ -124,10 +122,7 @@ class RewardManager:
         # verl pads a batch to the length limit.
         limit = self._length_limit or tokens.width
         samples = self._reader.read(data.non_tensor_batch, tokens, responses, self._batch_habits, limit)
-        self._batch_calls += 1
-        origins = None
-        if self.scorer.options.ledger:
-            origins = BatchOrigins(data, samples, tokens.prompt_lengths(), self._batch_calls, self._attempt)
+        origins = self._origins.of_batch(data, samples, tokens.prompt_lengths()) if self._origins else None
         verdicts = self.scorer.score(samples, origins)
         info = self.scorer.columns(verdicts)
         if self.scorer.options.num_examine:

@@ -4,9 +4,7 @@ import json
 import logging
 import time
 import uuid
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from types import SimpleNamespace
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from reward_managers.errors import LedgerError
@@ -45,9 +43,57 @@ def new_attempt(recorder: "Recorder | None") -> int:
         return int(time.time())
 
 
-def loop_origin(data: Any, sample: Sample, prompt_tokens: int, attempt: int) -> Origin:
+class Origins:
+    """One manager's. It hands out lazy sequences, so the work falls on the recorder's thread, not the trainer's."""
+
+    def __init__(self, recorder: "Recorder") -> None:
+        self._attempt = new_attempt(recorder)
+        try:
+            self._calls = recorder.last_step()
+        except LedgerError as error:
+            logger.warning("Batches without global_steps are numbered from 1: %s", error)
+            self._calls = 0
+
+    def of_rollout(self, data: Any, sample: Sample, prompt_tokens: Callable[[], int]) -> Sequence[Origin]:
+        columns, meta_info = data.non_tensor_batch.copy(), data.meta_info.copy()
+        return _Lazy(1, _loop_origin, columns, meta_info, sample, prompt_tokens, self._attempt)
+
+    def of_batch(self, data: Any, samples: Sequence[Sample], prompt_tokens: Sequence[int]) -> Sequence[Origin]:
+        self._calls += 1
+        step, split = data.meta_info.get("global_steps"), _split(data.meta_info)
+        # A count of calls names no step of the run, so it must not replace one.
+        stamp = Stamp(self._calls, split, 0) if step is None else Stamp(int(step), split, self._attempt)
+        groups = data.non_tensor_batch["uid"].tolist() if "uid" in data.non_tensor_batch else None
+        return _Lazy(len(samples), _batch_origin, uuid.uuid4().hex[:12], stamp, groups, samples, prompt_tokens)
+
+
+class _Lazy(Sequence[Origin]):
+    __slots__ = ("_arguments", "_build", "_length")
+
+    def __init__(self, length: int, build: Callable[..., Origin], *arguments: Any) -> None:
+        self._length, self._build, self._arguments = length, build, arguments
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, row: int) -> Origin: ...
+    @overload
+    def __getitem__(self, row: slice) -> list[Origin]: ...
+    def __getitem__(self, row: int | slice) -> Origin | list[Origin]:
+        rows = range(self._length)[row]
+        return self._build(rows, *self._arguments) if isinstance(rows, int) else [self[index] for index in rows]
+
+
+def _loop_origin(
+    _: int,
+    columns: Mapping[str, Any],
+    meta_info: Mapping[str, Any],
+    sample: Sample,
+    prompt_tokens: Callable[[], int],
+    attempt: int,
+) -> Origin:
     """One rollout of verl's reward loop. Each of its sequences is a model call, and the last one is scored."""
-    columns = data.non_tensor_batch
 
     def last(name: str, default: Any = None) -> Any:
         return columns[name][-1] if name in columns else default
@@ -55,8 +101,10 @@ def loop_origin(data: Any, sample: Sample, prompt_tokens: int, attempt: int) -> 
     group, session = last("uid"), last("session_id")
     if STAMP_COLUMN in columns:
         stamp = Stamp(*json.loads(last(STAMP_COLUMN)))
+    elif (step := last("global_steps", meta_info.get("global_steps"))) is not None:
+        stamp = Stamp(int(step), _split(meta_info), attempt)
     else:
-        stamp = Stamp(int(last("global_steps", data.meta_info.get("global_steps", 0))), _split(data), attempt)
+        stamp = Stamp(0, _split(meta_info), 0)
     own_id = uuid.uuid4().hex if group is None or session is None else rollout_id(group, session)
     earlier = zip(columns.get("prompt_len", ())[:-1], columns.get("response_len", ())[:-1], strict=False)
     traces = [Trace(int(prompt), int(response)) for prompt, response in earlier]
@@ -66,66 +114,25 @@ def loop_origin(data: Any, sample: Sample, prompt_tokens: int, attempt: int) -> 
         split=stamp.split,
         group_id=None if group is None else str(group),
         attempt=stamp.attempt,
-        traces=(*(trace for trace in traces if trace.response_tokens), *_traces(sample, prompt_tokens)),
+        traces=(*(trace for trace in traces if trace.response_tokens), *_traces(sample, prompt_tokens())),
     )
 
 
-class _LazyOrigins(Sequence[Origin]):
-    """Each is built when it is read, on the recorder's thread, not the trainer's."""
-
-    @abstractmethod
-    def _build(self, row: int) -> Origin: ...
-
-    @overload
-    def __getitem__(self, row: int) -> Origin: ...
-    @overload
-    def __getitem__(self, row: slice) -> list[Origin]: ...
-    def __getitem__(self, row: int | slice) -> Origin | list[Origin]:
-        rows = range(len(self))[row]
-        return self._build(rows) if isinstance(rows, int) else [self._build(index) for index in rows]
+def _batch_origin(
+    row: int,
+    prefix: str,
+    stamp: Stamp,
+    groups: Sequence[object] | None,
+    samples: Sequence[Sample],
+    prompt_tokens: Sequence[int],
+) -> Origin:
+    group = None if groups is None else str(groups[row])
+    traces = _traces(samples[row], prompt_tokens[row])
+    return Origin(f"{prefix}-{row}", stamp.step, stamp.split, group, stamp.attempt, traces)
 
 
-class LoopOrigins(_LazyOrigins):
-    """The one rollout of a `run_single` call. `prompt_tokens` gives the length of its last prompt."""
-
-    def __init__(self, data: Any, sample: Sample, prompt_tokens: Callable[[], int], attempt: int) -> None:
-        self._call = data.non_tensor_batch.copy(), data.meta_info.copy(), sample, prompt_tokens, attempt
-
-    def __len__(self) -> int:
-        return 1
-
-    def _build(self, row: int) -> Origin:
-        columns, meta_info, sample, prompt_tokens, attempt = self._call
-        data = SimpleNamespace(non_tensor_batch=columns, meta_info=meta_info)
-        return loop_origin(data, sample, prompt_tokens(), attempt)
-
-
-class BatchOrigins(_LazyOrigins):
-    """The rows of one batch call."""
-
-    def __init__(
-        self, data: Any, samples: Sequence[Sample], prompt_tokens: Sequence[int], call: int, attempt: int
-    ) -> None:
-        groups = data.non_tensor_batch.get("uid")
-        self._groups = None if groups is None else groups.tolist()
-        self._samples = samples
-        self._prompt_tokens = prompt_tokens
-        self._prefix = uuid.uuid4().hex[:12]
-        self._step = int(data.meta_info.get("global_steps", call))
-        self._split = _split(data)
-        self._attempt = attempt
-
-    def __len__(self) -> int:
-        return len(self._samples)
-
-    def _build(self, row: int) -> Origin:
-        traces = _traces(self._samples[row], self._prompt_tokens[row])
-        group = None if self._groups is None else str(self._groups[row])
-        return Origin(f"{self._prefix}-{row}", self._step, self._split, group, self._attempt, traces)
-
-
-def _split(data: Any) -> Split:
-    return "val" if data.meta_info.get("validate") else "train"
+def _split(meta_info: Mapping[str, Any]) -> Split:
+    return "val" if meta_info.get("validate") else "train"
 
 
 def _traces(sample: Sample, prompt_tokens: int) -> tuple[Trace, ...]:

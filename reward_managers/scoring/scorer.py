@@ -87,8 +87,7 @@ class Scorer:
         self._record(origins, samples, ordered)
         return ordered
 
-    async def ascore(self, sample: Sample, origin: Origin | None = None) -> Verdict:
-        origins = None if origin is None else [origin]
+    async def ascore(self, sample: Sample, origins: Sequence[Origin] | None = None) -> Verdict:
         try:
             self._raise_if_broken()
             route = self._route(sample.data_source)
@@ -99,9 +98,9 @@ class Scorer:
                 attempt = _at_once(route, sample) or await self._running_engine().verify(route, sample)
                 verdict = self._verdict(route, sample, ticket, *attempt)
         except RewardManagersError as error:
-            self._record(origins, [sample], [_unscored(error)])
+            self._record(origins, (sample,), (_unscored(error),))
             raise
-        self._record(origins, [sample], [verdict])
+        self._record(origins, (sample,), (verdict,))
         self._raise_if_broken()
         return verdict
 
@@ -215,7 +214,7 @@ class Scorer:
             # A new object, since a traceback grows each time that one is raised.
             raise type(self.fatal_error)(*self.fatal_error.args)
 
-    def _record(self, origins: Sequence[Origin] | None, samples: Sequence[Sample], verdicts: list[Verdict]) -> None:
+    def _record(self, origins: Sequence[Origin] | None, samples: Sequence[Sample], verdicts: Sequence[Verdict]) -> None:
         if origins is not None and (recorder := self.recorder):
             recorder.record(origins, samples, verdicts)
 
