@@ -43,6 +43,11 @@ def test_actors_share_a_rewards_state_through_a_handle():
     assert sorted(scores) == [[0], [1]]
 
 
+def test_an_actor_can_spread_its_scoring_in_turn():
+    pool = actors(1, reward=["reward.reward_kwargs.isolation=ray"])
+    assert outcomes(pool, [request(([97], "stop"))]) == [[1]]
+
+
 def test_the_living_take_over_from_an_actor_that_dies():
     async def die():
         os._exit(1)

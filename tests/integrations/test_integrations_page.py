@@ -1,4 +1,4 @@
-"""Runs the examples in docs/integrations.md."""
+"""Runs the examples in docs/integrations.md. test_vllm.py runs the one for vLLM."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 PAGE = (Path(__file__).parents[2] / "docs/integrations.md").read_text()
-CONFIGURED, INJECTED, ANY_ENGINE, VLLM = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+CONFIGURED, INJECTED, ANY_ENGINE, _ = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 @pytest.mark.trl
@@ -30,22 +30,3 @@ def test_trl(example, tmp_path):
 
 def test_any_engine(tokenizer):
     exec(ANY_ENGINE, {"tokenizer": tokenizer})  # it asserts its rewards
-
-
-@pytest.mark.vllm
-def test_vllm(cluster, tokenizer, tmp_path):
-    import ray
-
-    from reward_managers.integrations.vllm import Request
-
-    def engine():
-        from tests.support.generation_vllm import ScriptedLLM
-
-        return ScriptedLLM(tokenizer, [(tokenizer.encode(rf"\boxed{{{n}}}"), "stop") for n in range(8)])
-
-    file = tmp_path / "reward.yaml"
-    file.write_text("reward: {reward_kwargs: {verifiers: math}}")
-    example = VLLM.replace("num_gpus=1", "num_gpus=0").replace("AsyncEngineArgs(model=model_name)", "engine")
-    names = {"ray": ray, "engine": engine, "requests": [Request([5], "sums", "2")]}
-    exec(example.replace("reward.yaml", str(file)), names)
-    assert names["group"].reward_scores == [0, 0, 1, 0, 0, 0, 0, 0]

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from reward_managers.cli.main import main as command_line
-from reward_managers.integrations.generation import Completion, Request
+from reward_managers.integrations.generation import Request
 from reward_managers.integrations.trl import ConfiguredReward
 from reward_managers.ledger.reading import read_rollouts
 from reward_managers.scoring.build import compose
@@ -78,7 +78,7 @@ def actor(file, overrides, tokenizer, ids):
     handle = ray.remote(ScriptedActor).remote(tokenizer, [file, *overrides])
     groups = []
     for source, row in zip(SOURCES, ids, strict=True):
-        completion = Completion(row, "length" if len(row) == LIMIT else "stop" if row else "abort")
+        completion = (row, "length" if len(row) == LIMIT else "stop" if row else "abort")
         groups.append(handle.generate.remote(Request([1], source, "7", {**INFO, "script": [completion]})))
     rewards = [group.reward_scores[0] for group in ray.get(groups)]
     ray.get(handle.close.remote())
@@ -104,9 +104,6 @@ HOSTS = {
     "verl loop": verl("loop"),
     "trl": trl,
     "generation actor": actor,
-    "actor on ray": lambda file, overrides, *rest: actor(
-        file, [*overrides, "reward.reward_kwargs.isolation=ray"], *rest
-    ),
     "score": score_command(),
     "score on ray": score_command("reward.reward_kwargs.isolation=ray"),
 }

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from collections import Counter
 from unittest import mock
 
@@ -123,26 +122,31 @@ def test_the_actor_builds_its_engine_from_vllms_arguments_after_checking_the_res
     build.assert_called_once_with(arguments)
 
 
-def test_the_engine_can_be_reached_while_the_actor_is_full(cluster, tokenizer):
+def test_the_manuals_actor_also_when_it_is_full(cluster, tokenizer, tmp_path, pytestconfig):
     import ray
-    from vllm import SamplingParams
-
-    from reward_managers.integrations.vllm import GenerationActor
 
     def engine():
         from tests.support.generation_vllm import ScriptedLLM
 
-        return ScriptedLLM(tokenizer, [([], None)])
+        return ScriptedLLM(tokenizer, [(tokenizer.encode(rf"\boxed{{{n}}}"), "stop") for n in range(8)])
 
-    actor = GenerationActor.remote(engine, SamplingParams(), max_pending=1)
-    requests = [Request([5], "openai/gsm8k", "1") for _ in range(3)]
-    pending = [actor.generate.remote(request) for request in requests]
-    while not ray.wait(pending[:1], timeout=0)[0]:
-        ray.get(actor.call_engine.remote("abort", requests[0].request_id))
-        time.sleep(0.05)
-    assert ray.get(pending[0]).completions[0].aborted
-    ray.get(actor.close.remote())
-    for reference in pending[1:]:
+    file = tmp_path / "reward.yaml"
+    file.write_text("reward: {reward_kwargs: {verifiers: math}}")
+    page = (pytestconfig.rootpath / "docs/integrations.md").read_text()
+    *example, closing = re.search(r"```python\n(from vllm .*?)```", page, re.DOTALL)[1].splitlines()
+    example = "\n".join(example).replace("num_gpus=1", "num_gpus=0").replace("reward.yaml", str(file))
+    names = {"ray": ray, "engine": engine, "requests": [Request([5], "sums", "2")]}
+    exec(example.replace("AsyncEngineArgs(model=model_name)", "engine"), names)
+    assert names["group"].reward_scores == [0, 0, 1, 0, 0, 0, 0, 0]
+
+    # More than the 1,000 calls that Ray admits by default.
+    endless = [Request([0], "sums", "2") for _ in range(1010)]
+    first, *rest = [names["actor"].generate.remote(request) for request in endless]
+    while not ray.wait([first], timeout=0.05)[0]:
+        ray.get(names["actor"].call_engine.remote("abort", endless[0].request_id))
+    assert all(completion.aborted for completion in ray.get(first).completions)
+    exec(closing, names)
+    for reference in rest:
         with pytest.raises(GenerationError):
             ray.get(reference)
 

@@ -27,7 +27,7 @@ def said(text):
 
 
 def request(*completions, truth="yes", source="quiz", **fields):
-    """The engine's script travels in the extra info: completions, or an async function that gives them."""
+    """The engine's script travels in the extra info: completions or their fields, or an async function."""
     return Request([1, 2, 3], source, truth, {"script": completions}, **fields)
 
 
@@ -42,7 +42,9 @@ class ScriptedEngine:
         self.started += 1
         script = request.extra_info["script"]
         await asyncio.sleep(0)
-        return await script[0]() if callable(script[0]) else script
+        if callable(script[0]):
+            return await script[0]()
+        return [Completion(*entry) if isinstance(entry, tuple) else entry for entry in script]
 
 
 class ScriptedActor:

@@ -12,7 +12,7 @@ from vllm.v1.outputs import LogprobsLists
 
 
 class ScriptedCore:
-    """Sample `i` of every request gets `scripts[i]`, one token a step. A script without an end goes on for ever."""
+    """Sample `i` of every request gets `scripts[i]`, one token a step. The prompt [0] never ends."""
 
     def __init__(self, scripts):
         self.resources = SimpleNamespace(engine_dead=False)
@@ -22,7 +22,7 @@ class ScriptedCore:
 
     async def add_request_async(self, request):
         index = int(request.request_id.partition("_")[0]) if "_" in request.request_id else 0
-        tokens, reason = self.scripts[index]
+        tokens, reason = ([], None) if request.prompt_token_ids == [0] else self.scripts[index]
         self.running[request.request_id] = (list(tokens), reason, request.params.logprobs is not None)
 
     async def abort_requests_async(self, request_ids):
