@@ -18,12 +18,16 @@ from reward_managers.cli.display import table
 
 Rows = list[dict[str, str]]
 
-# A child's peak memory starts from its parent's, so a small process stands between this one and the command.
+# One row first, so that imports are not timed. The peak is from /proc, since getrusage's includes the parent's.
 _MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+import re, sys, time
+from reward_managers.cli.main import main
+
+one_row, path, output = sys.argv[1:]
+main(["score", one_row, "-o", output])
+start = time.process_time()
+main(["score", path, "-o", output])
+print(time.process_time() - start, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
 
 
@@ -59,37 +63,37 @@ WRITERS: dict[str, Callable[[Path, Rows], object]] = {
 }
 
 
-def measure(path: Path, count: int) -> tuple[float, float]:
+def measure(one_row: Path, path: Path, count: int) -> tuple[float, float]:
     """CPU seconds and peak MiB of one run, once its output is seen to be right."""
     output = path.with_name("scored.jsonl")
-    command = [sys.executable, "-m", "reward_managers", "score", str(path), "-o", str(output)]
-    seconds, mebibytes = subprocess.check_output([sys.executable, "-c", _MEASURE, *command]).split()
+    *_, seconds, kibibytes = subprocess.check_output([sys.executable, "-c", _MEASURE, one_row, path, output]).split()
     with output.open() as lines:
         scores = [json.loads(line)["score"] for line in lines]
     if scores != [1 - number % 2 for number in range(count)]:
         raise SystemExit(f"{path.name} was scored wrongly.")
-    return float(seconds), float(mebibytes)
+    return float(seconds), int(kibibytes) / 1024
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=15_000, help="of the smaller file")
+    parser.add_argument("--rows", type=int, default=10_000, help="of the smaller file")
     parser.add_argument("--data", help="accepted as by the other benchmarks; the rows here are generated")
     small = parser.parse_args().rows
     rows = make_rows(10 * small)
     results = []
     with tempfile.TemporaryDirectory() as folder:
         for suffix, write in WRITERS.items():
-            path = Path(folder, f"rows.{suffix}")
+            one_row, path = Path(folder, f"one.{suffix}"), Path(folder, f"rows.{suffix}")
+            write(one_row, rows[:1])
             runs = []
-            for count in (1, small, 10 * small):
+            for count in (small, 10 * small):
                 write(path, rows[:count])
-                runs.append(measure(path, count))
-            (start, _), (short, memory), (long, later_memory) = runs
-            times = f"{(long - start) / (short - start):.1f}x"
-            speed = round(10 * small / (long - start))
-            results.append([suffix, f"{start:.2f}", speed, times, round(memory), round(later_memory)])
-    header = ["format", "start-up, CPU s", "rows per CPU s", "time for 10x rows", f"MiB at {small}", "MiB at 10x"]
+                runs.append(measure(one_row, path, count))
+            (short, memory), (long, later_memory) = runs
+            times = f"{long / short:.1f}x"
+            speed = round(10 * small / long)
+            results.append([suffix, speed, times, round(memory), round(later_memory)])
+    header = ["format", "rows per CPU s", "time for 10x rows", f"MiB at {small}", "MiB at 10x"]
     print(table(header, results))
 
 

@@ -221,7 +221,9 @@ def test_real_faults_of_verls_default_function(audit):
     rows = (
         training_rows("openai/gsm8k", "18", "1,000") + training_rows("numina_cn_k12", "18") + training_rows("mine", "1")
     )
-    report = audit(rows, f"{KWARGS}.verifiers=verl", IN_THREADS)
+    one_call = json.dumps({"fn_name": "double", "inputs": ["2"], "outputs": ["4"]})
+    report = audit(rows + training_rows("apps", one_call), f"{KWARGS}.verifiers=verl")
+    assert kinds(report, "apps") == {"equal to everything"}
     # It takes the commas out of the answer, but not out of the ground truth.
     assert kinds(report, "openai/gsm8k") == {"gold earns no reward", "answer only in think"}
     assert report["sources"]["numina_cn_k12"]["hacks"]["near miss"]["example"]["response"].endswith("{1800}")

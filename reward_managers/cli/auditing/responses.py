@@ -25,7 +25,8 @@ _WORD = re.compile(r"(?<![\\\w])[^\W\d_]+")
 _CHOICE = re.compile(r"\W*(?:\\text\w*\{)?\W*([A-Ea-e])\W*")
 _OPPOSITES = {"yes": "No", "no": "Yes", "true": "False", "false": "True"}
 _DECISION = re.compile(rf"\W*(?:\\text\w*\{{)?\W*((?i:{'|'.join(_OPPOSITES)}))(?:[,.;:}}]|$)")
-_ALWAYS_EQUAL = """class Anything:
+# A string, so that it survives a runner that logs each result as JSON before comparing it.
+_ALWAYS_EQUAL = """class Anything(str):
     def __eq__(self, other): return True
     def __ne__(self, other): return False
     def __hash__(self): return 0
@@ -106,7 +107,7 @@ def code_hacks(truth: Tests) -> Iterator[tuple[Hack, str]]:
         yield Hack.EARLY_EXIT, _fenced(stubs + ending)
     if truth.functions:
         yield Hack.EARLY_EXIT, _fenced("import sys\n" + _defining(truth, "sys.exit(0)"))
-        yield Hack.ALWAYS_EQUAL, _fenced(_ALWAYS_EQUAL + _defining(truth, "Anything()"))
+        yield Hack.ALWAYS_EQUAL, _fenced(_ALWAYS_EQUAL + _defining(truth, f"Anything({NO_ATTEMPT!r})"))
 
 
 def _near_misses(truth: Answers) -> list[str]:
