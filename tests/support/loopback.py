@@ -17,4 +17,6 @@ def loopback_env(scratch_home: Path) -> dict[str, str]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "GLOO_SOCKET_IFNAME": "lo",
+        # At their default of 15, workers starve on a busy machine.
+        "RAY_worker_niceness": "0",
     }
