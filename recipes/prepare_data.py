@@ -52,7 +52,7 @@ def _text(value: object) -> str:
 
 
 _READERS = {"gsm8k": ("openai/gsm8k", gsm8k_problem), "dapo-math": ("math_dapo", dapo_problem)}
-_ON_THE_HUB = {
+_ON_THE_HUB: dict[str, dict[str, tuple[str, str | None, str]]] = {
     "gsm8k": {"train": ("openai/gsm8k", "main", "train"), "val": ("openai/gsm8k", "main", "test")},
     "dapo-math": {
         "train": ("BytedTsinghua-SIA/DAPO-Math-17k", None, "train"),

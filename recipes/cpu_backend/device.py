@@ -14,6 +14,7 @@ _DEVICE_MODULE = SimpleNamespace(
     is_available=lambda: True,
     get_device_name=lambda: "CPU",
     set_device=lambda index: None,
+    set_rng_state=torch.set_rng_state,
     synchronize=lambda: None,
     empty_cache=lambda: None,
     memory_allocated=lambda: 0,
@@ -35,7 +36,8 @@ class CpuPlatform(PlatformBase):  # type: ignore[misc]
         if "RANK" in os.environ and not torch.distributed.is_initialized():
             if os.environ["WORLD_SIZE"] != "1":
                 raise ValueError("The CPU back end has one worker: set trainer.nnodes=1 trainer.n_gpus_per_node=1.")
-            torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+            store = torch.distributed.HashStore()  # type: ignore[attr-defined]
+            torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
             # The critic's engine is built next, before anything in this process has read `external_lib`.
             import_module("recipes.cpu_backend.verl_private")
         return "gloo"
