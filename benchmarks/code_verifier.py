@@ -2,9 +2,7 @@
 
 import argparse
 import contextlib
-import gzip
 import io
-import json
 import os
 import random
 import time
@@ -12,17 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from benchmarks.data import Row, as_batch, load_tokenizer, read_rows
 from reward_managers.config import Options
 from reward_managers.scoring.scorer import Scorer
 from reward_managers.types import Sample
 
 SETS = ("apps_model", "apps_coderl", "humaneval_canonical", "humaneval_model", "mbpp_canonical")
-Row = dict[str, Any]
-
-
-def read_rows(folder: Path, name: str) -> list[Row]:
-    with gzip.open(folder / f"{name}.jsonl.gz", "rt", encoding="utf-8") as lines:
-        return [json.loads(line) for line in lines]
 
 
 def report_agreement(folder: Path) -> None:
@@ -39,25 +32,6 @@ def report_agreement(folder: Path) -> None:
             print(f"{name}: {agreeing} of {len(rows)} agree, {agreeing / len(rows):.1%}", flush=True)
             for row, verdict in differing:
                 print(f"  {row['id']}: labelled {row['label']}, {verdict.cause or verdict.extras['outcome']}")
-
-
-def as_batch(rows: list[Row], tokenizer: Any) -> Any:
-    import torch
-    from verl import DataProto
-
-    responses = tokenizer([row["response"] for row in rows], padding=True, padding_side="right", return_tensors="pt")
-    prompts = torch.ones(len(rows), 1, dtype=torch.long)
-    return DataProto.from_dict(
-        tensors={
-            "prompts": prompts,
-            "responses": responses["input_ids"],
-            "attention_mask": torch.cat([prompts, responses["attention_mask"]], dim=1),
-        },
-        non_tensors={
-            "data_source": [row["data_source"] for row in rows],
-            "reward_model": [{"ground_truth": row["ground_truth"]} for row in rows],
-        },
-    )
 
 
 def measure(name: str, score: Callable[[], Any], rows: list[Row]) -> tuple[float, float]:
@@ -77,12 +51,11 @@ def measure(name: str, score: Callable[[], Any], rows: list[Row]) -> tuple[float
 
 def report_throughput(rows: list[Row]) -> None:
     import verl.utils.reward_score.prime_code  # noqa: F401 - or each of verl's workers would import it on the clock
-    from transformers import AutoTokenizer
     from verl.workers.reward_manager.prime import PrimeRewardManager as StockManager
 
     from reward_managers import PrimeRewardManager
 
-    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer = load_tokenizer()
     batch = as_batch(rows, tokenizer)
 
     def ours() -> Any:
@@ -100,8 +73,6 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=32, help="how many rows to time, drawn at random with a fixed seed")
     parser.add_argument("--only", choices=("agreement", "throughput"))
     args = parser.parse_args()
-    if missing := [name for name in SETS if not (args.data / f"{name}.jsonl.gz").is_file()]:
-        parser.error(f"{args.data} lacks {missing[0]}.jsonl.gz.")
     if args.rows < 1:
         parser.error("--rows must be at least 1.")
     if args.only != "throughput":

@@ -2,15 +2,14 @@
 
 import argparse
 import contextlib
-import gzip
 import io
-import json
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from benchmarks.data import read_rows
 from reward_managers.types import Sample
 from reward_managers.verifiers.qa import QAOptions, QAVerifier
 
@@ -21,17 +20,13 @@ _ROUNDS = 5
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder with evouna_tq.jsonl.gz")
-    file = parser.parse_args().data / "evouna_tq.jsonl.gz"
-    if not file.is_file():
-        parser.error(f"There is no file {file}.")
-    with gzip.open(file, "rt", encoding="utf-8") as lines:
-        rows = [json.loads(line) for line in lines]
+    rows = read_rows(parser.parse_args().data, "evouna_tq")
     samples = [Sample(row["data_source"], f"<answer>{row['response']}</answer>", row["ground_truth"]) for row in rows]
     labels = [row["label"] for row in rows]
 
     from verl.utils.reward_score import search_r1_like_qa_em as stock
 
-    print(f"{file.name}: {len(rows)} rows. The times are medians of {_ROUNDS} alternating rounds.\n")
+    print(f"evouna_tq: {len(rows)} rows. The times are medians of {_ROUNDS} alternating rounds.\n")
     print("| Match | Verifier | Accuracy % | False accepts | False rejects | CPU µs a row | Speed-up (range) |")
     print("|---|---|---|---|---|---|---|")
     for match, peer in (("exact", stock.compute_score), ("substring", stock.compute_score_subem)):
