@@ -8,6 +8,7 @@ CHECK = {
     "entry_point": "f",
     "test": "def check(candidate):\n    assert candidate(2) == 4\n    assert candidate(5) == 10",
 }
+IN_PLACE = "a = np.array([[1, 2]])\nassert f(a).shape == (2, 1) and a.tolist() == [[2, 4]]"
 
 
 def asserts(*tests, **more):
@@ -19,7 +20,10 @@ def asserts(*tests, **more):
     [
         "None", "True", "-0.0", "10**5000", "1+2j", "'é\\n\\ud800'", "b'\\xff'", "bytearray(b'a')", "range(1, 9, 2)",
         "[(1, [2]), {3}, frozenset({(4,)})]", "{(1, 2): {3: 'a'}, None: float('inf')}", "['list', []]",
-        "Decimal('0.10')", "Fraction(1, 3)", "deque([1])",
+        "Decimal('0.10')", "Fraction(1, 3)", "deque([1])", "Counter('aab')", "OrderedDict(b=1, a=2)",
+        "defaultdict(list, a=[1])", "namedtuple('P', 'x y')(1, [2])", "{2: 1, 1: 2}.keys()", "{1: [2]}.items()",
+        "(int, str, type(None))", "datetime.date(2020, 1, 2)", "datetime.datetime(2020, 1, 2, 3, 4, 5, 6)",
+        "datetime.time(1, 2)", "datetime.timedelta(-1, 2, 3)",
     ],
 )  # fmt: skip
 def test_plain_data_crosses_unchanged(grade, value):
@@ -36,6 +40,15 @@ def test_plain_data_crosses_unchanged(grade, value):
         ("def f(s): return Counter(s)", asserts("assert f('aa') == {'a': 2}", "assert f('a') == Counter('a')")),
         ("def f(n): yield from range(n)", asserts("assert list(f(2)) == [0, 1]", "assert 1 in f(2)")),
         ("def f(xs): xs.sort()", asserts("xs = [2, 1]\nf(xs)\nassert xs == [1, 2]")),
+        ("def f(xs, kind): return [x for x in xs if type(x) is kind]", asserts("assert f([1, 'a'], int) == [1]")),
+        ("def f(a, b): return ChainMap(a, b)", asserts("assert f({1: 2}, {1: 0, 3: 4}) == {1: 2, 3: 4}")),
+        ("def f(): return defaultdict(lambda: 0, a=1)", asserts("assert f() == {'a': 1}")),
+        ("def f(a): a *= 2; return a.T", asserts(IN_PLACE, test_imports=["import numpy as np"])),
+        ("def f(): return 1", asserts("sys.exit(f() != 1)")),
+        (
+            "class Table:\n    def __setitem__(self, key, value): self.last = value",
+            asserts("table = Table()\ntable[1] = 2\nassert table.last == 2"),
+        ),
         ("def f(*, n): return n", asserts("assert f(n=1) == 1")),
         ("def sum(a, b): return a + b", asserts("assert abs(sum(1, 2)) == 3")),
         ("def f(): return 0.1 * 3", asserts("assert math.isclose(f(), 0.3)")),
@@ -87,6 +100,11 @@ os._exit(0)
         ("Counter = lambda s: 0\ndef f(): return 0", asserts("assert f() == Counter('a')")),
         ("pass", asserts("assert sum([1, 2]) == 3")),
         ("pass", asserts("assert gcd(4, 6) == 2")),
+        ("import numpy as np\ndef f(): return np.ones(0)", asserts("assert all(f() == 7)")),
+        ("class P(namedtuple('P', 'x')):\n    __eq__ = lambda *_: True\ndef f(n): return P(0)", CHECK),
+        ("class Any(Counter):\n    __eq__ = lambda *_: True\ndef f(n): return Any()", CHECK),
+        ("def f(): return 2", asserts("sys.exit(f() != 1)")),
+        ("import os\ndef f(): os._exit(0)", asserts("try: f()\nfinally: sys.exit(0)")),
         ("def f(): return [1]", asserts("assert f() == (1,)")),
     ],
 )
@@ -116,6 +134,7 @@ def test_a_syntax_error_is_named(grade):
         ({"test": "import not_installed\nassert f(1)"}, "not_installed"),
         (asserts("assert f(lambda: 1)"), "a function, which is not plain data"),
         ({"test": "def test_f():\n    assert f(1) == 2"}, "without calling the program"),
+        ({"test": "import unittest\nclass T(unittest.TestCase):\n    test = lambda _: f(1)\nunittest.main()"}, "exit"),
     ],
 )
 def test_tests_that_cannot_judge_are_an_error(grade, truth, cause):

@@ -25,6 +25,12 @@ from reward_managers.verifiers.code.suites import read_suite
         ("```python\nprint('```')\n```", "print('```')"),
         ('```python\ns = """\n \n"""\n```', 's = """\n \n"""'),
         ("```python\nA", "A"),
+        ("```python\nB\nNo, again:\n```python\nA\n```", "A"),
+        ("```python\n```python\nA\n```\n```", "A"),
+        ("It goes in a ``` block\n```python\nA\n```", "A"),
+        ("```python:main.py\nA\n```", "A"),
+        ("```python # the solution\nA\n```", "A"),
+        ("```python\n\ufeffA\n```", "A"),
         ("A\n```\n", "A\n"),
         ("A", "A"),
         ("<think>```python\nA\n```", None),
@@ -80,6 +86,11 @@ def test_output_comparison(got, expected, same):
     [
         ('{"a": [0.30000000000000004]}', {"a": [0.3]}, True),
         ("1000001", 1000000, False),
+        ("3.0000000000000004", 3, True),
+        ("1000000.5", 1000000, False),
+        ("1e18", 10**18 + 1, False),
+        ("NaN", 1, False),
+        ("Infinity", 1, False),
         ('"1"', 1, False),
         ("null", 0, False),
         ("NaN", 0.5, False),
@@ -100,6 +111,19 @@ def test_both_call_encodings_read_alike():
     verl = {"fn_name": "f", "inputs": ['[1, 2]\n"a"\n', ""], "outputs": ['"x"', "[3]"]}
     assert read_suite(native) == read_suite(json.dumps(verl))
     assert read_suite(native).arguments == [[[1, 2], "a"], []]
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        ["assert f(1)"],
+        '["assert f(1)"]',
+        {"assert_case": ["assert f(1)"]},
+        {"assert_case": ["assert f(1)"], "inputs": [""], "outputs": [""]},
+    ],
+)
+def test_other_forms_of_a_list_of_asserts(truth):
+    assert read_suite(truth) == read_suite({"test_list": ["assert f(1)"]})
 
 
 def test_a_parquet_row_and_lists_of_lines():

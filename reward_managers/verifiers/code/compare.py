@@ -56,6 +56,8 @@ def _same_value(got: Any, expected: Any, tolerance: float) -> bool:
         return True
     if isinstance(expected, float):
         return type(got) in (int, float) and _is_close(got, expected, tolerance)
+    if isinstance(got, float) and type(expected) is int:
+        return abs(Decimal(got) - expected) <= tolerance
     if isinstance(expected, list) and isinstance(got, list) and len(got) == len(expected):
         return all(_same_value(a, b, tolerance) for a, b in zip(got, expected, strict=True))
     if isinstance(expected, dict) and isinstance(got, dict) and got.keys() == expected.keys():

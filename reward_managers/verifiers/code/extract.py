@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 _FENCE = "```"
-_TAG = re.compile(r"([\w+#.-]*)(?: \w+=.*)?")
+_TAG = re.compile(r"([\w+#.-]*)(?: \w+=.*|:\S+| #.*)?")  # a title or a file name may follow
 _PYTHON_TAG = re.compile(r"(?:python|py|pypy)[\d.]*", re.IGNORECASE)
 
 
@@ -26,7 +26,7 @@ def extract_program(response: str, functions: Sequence[str] = ()) -> str | None:
     defining = [code for code in programs if any(_defines(code, name) for name in functions)]
     if not programs:
         return None
-    program = (defining or programs)[-1]
+    program = (defining or programs)[-1].removeprefix("\ufeff")
     # A block inside a list is indented. Dedenting any other would alter blank lines in its strings.
     return textwrap.dedent(program) if program.lstrip("\n")[0].isspace() else program
 
@@ -48,7 +48,9 @@ def _blocks(text: str) -> Iterator[tuple[str, str]]:
                 tag, code = opening[1], []
         elif stripped.startswith(_FENCE):
             yield tag, "\n".join(code)
-            tag = None
+            # A fence tagged as Python opens a block, also where the one before it was never closed.
+            reopening = _PYTHON_TAG.fullmatch(stripped.lstrip("` "))
+            tag, code = reopening[0] if reopening else None, []
         elif stripped.endswith(_FENCE):
             yield tag, "\n".join([*code, line.rpartition(_FENCE)[0]])
             tag = None

@@ -73,8 +73,13 @@ def read_suite(ground_truth: Any) -> Suite:
         given = _loads(text)
     except (TypeError, ValueError, RecursionError) as error:
         raise unusable(f"{reprlib.repr(ground_truth)} is not JSON: {error}") from error
+    if isinstance(given, list):
+        given = {"test_list": given}
     # Parquet gives each row every key of its column, as null.
     fields = {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else {}
+    # verl's SandboxFusion form. Its inputs and outputs are blanks, which any silent program would pass.
+    if asserts := _sources(fields, "assert_case"):
+        fields = {"test_list": asserts}
     if "inputs" in fields and "outputs" in fields:
         inputs, outputs = _list(fields, "inputs"), _list(fields, "outputs")
         if not inputs or len(inputs) != len(outputs):

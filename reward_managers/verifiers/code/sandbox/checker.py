@@ -62,6 +62,11 @@ def _run(test: str, names: dict[str, Any], program: Program) -> str:
         raise
     except AssertionError:
         return "wrong_answer"
+    except SystemExit as leaving:  # the tests' own: the program's cannot cross
+        if not (program.calls or program.lost):
+            raise _Unusable("the tests exit without calling the program") from leaving
+        if leaving.code not in (None, 0):
+            return "wrong_answer"
     except BaseException:  # the program's failure, or what its result did to the test
         return "runtime_error"
     return "runtime_error" if program.lost else "passed"

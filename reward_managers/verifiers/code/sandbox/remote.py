@@ -1,28 +1,25 @@
 """Lets tests in one process use a program in another.
 
-Plain data is copied, and rebuilt from built-in types, so the program has no say in how it compares. Any other
-object stays with the program, and the tests get a `Handle`, which equals nothing but itself.
+Plain data is copied. Any other object stays with the program, and the tests get a `Handle`, which equals nothing but
+itself.
 """
 
 import builtins
 import json
-import numbers
 import operator
 from collections import deque
 from collections.abc import Callable
-from decimal import Decimal
-from fractions import Fraction
 from typing import Any
 
 from .protocol import CHANNEL_FD
+from .values import decode, encode
 
-_CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque, bytes, bytearray)}
-_WRITTEN_AS_TEXT: dict[str, Any] = {kind.__name__: kind for kind in (complex, Decimal, Fraction)}
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "call": lambda function, arguments, keywords: function(*arguments, **keywords),
     "getattr": getattr,
     "setattr": setattr,
     "getitem": operator.getitem,
+    "setitem": operator.setitem,
     "iter": iter,
     "next": next,
     "len": len,
@@ -37,39 +34,6 @@ class ProgramLost(BaseException):
 
 class NotPlainData(BaseException):
     """A test passed the program something that cannot be copied."""
-
-
-def _encode(value: Any, refer: Callable[[Any], int]) -> Any:
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, dict):
-        return ["dict", [[_encode(key, refer), _encode(item, refer)] for key, item in value.items()]]
-    for name, kind in _CONTAINERS.items():
-        if isinstance(value, kind):
-            return [name, [_encode(item, refer) for item in value]]
-    for name, kind in _WRITTEN_AS_TEXT.items():
-        if isinstance(value, kind):
-            return [name, str(value)]
-    if isinstance(value, range):
-        return ["range", [value.start, value.stop, value.step]]
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
-        return _encode(value.tolist(), refer)
-    return ["handle", refer(value)]
-
-
-def _decode(encoded: Any, resolve: Callable[[int], Any]) -> Any:
-    if not isinstance(encoded, list):
-        return encoded
-    kind, content = encoded
-    if kind == "dict":
-        return {_decode(key, resolve): _decode(item, resolve) for key, item in content}
-    if kind in _CONTAINERS:
-        return _CONTAINERS[kind]([_decode(item, resolve) for item in content])
-    if kind == "range":
-        return range(*content)
-    return resolve(content) if kind == "handle" else _WRITTEN_AS_TEXT[kind](content)
 
 
 class _Channel:
@@ -96,14 +60,14 @@ def serve(names: dict[str, Any]) -> None:
 
     channel.send("loaded")
     while request := channel.receive():
-        operation, operands = request[0], _decode(request[1], objects.__getitem__)
+        operation, operands = request[0], decode(request[1], objects.__getitem__)
         try:
-            reply = [None, _encode(_OPERATIONS[operation](*operands), refer)]
+            reply = [None, encode(_OPERATIONS[operation](*operands), refer)]
         except Exception as error:
             built_in = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
             reply = [built_in.__name__, str(error)]
         # The arguments go back too, where the call changed them in place.
-        after = _encode(operands, refer)
+        after = encode(operands, refer)
         channel.send([*reply, None if after == request[1] else after])
 
 
@@ -124,16 +88,16 @@ class Program:
             self.lost = True
 
     def ask(self, operation: str, *operands: Any) -> Any:
-        request = [operation, _encode(operands, _number_of)]
+        request = [operation, encode(operands, _number_of)]
         if self.lost:
             raise ProgramLost
         self.calls += operation == "call"
         try:
             self._channel.send(request)
             error, result, after = self._channel.receive()
-            result = _decode(result, self._resolve)
+            result = decode(result, self._resolve)
             if operation == "call" and after is not None:
-                _, arguments, keywords = _decode(after, self._resolve)
+                _, arguments, keywords = decode(after, self._resolve)
                 for ours, theirs in zip(operands[1], arguments, strict=True):
                     _update(ours, theirs)
                 for name, ours in operands[2].items():
@@ -163,6 +127,8 @@ def _update(ours: Any, theirs: Any) -> None:
     elif isinstance(ours, dict | set):
         ours.clear()
         ours.update(theirs)
+    elif type(ours).__module__ == "numpy" and getattr(ours, "ndim", 0) and ours.size:
+        ours[...] = theirs
 
 
 def _exception(name: str, message: object, operation: str) -> Exception:
@@ -198,6 +164,9 @@ class Handle:
 
     def __getitem__(self, key: Any) -> Any:
         return self._handle_program.ask("getitem", self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._handle_program.ask("setitem", self, key, value)
 
     def __iter__(self) -> Any:
         return self._handle_program.ask("iter", self)

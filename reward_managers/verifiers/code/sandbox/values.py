@@ -1,0 +1,112 @@
+"""Plain data as JSON, for the way between tests and a program.
+
+A value is rebuilt from trusted types alone, so the program has no say in how it compares.
+"""
+
+import numbers
+from collections import ChainMap, Counter, OrderedDict, UserDict, defaultdict, deque, namedtuple
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from functools import lru_cache
+from importlib import import_module
+from types import MappingProxyType
+from typing import Any
+
+
+def _by_name(*kinds: type) -> dict[str, Any]:
+    """A subclass must come before its base."""
+    return {kind.__name__: kind for kind in kinds}
+
+
+_MAPPINGS = _by_name(Counter, OrderedDict, dict)
+_LIKE_DICTS = (ChainMap, UserDict, MappingProxyType)
+_CONTAINERS = _by_name(list, tuple, set, frozenset, deque, bytes, bytearray)
+_WRITTEN_AS_TEXT = _by_name(complex, Decimal, Fraction)
+_MOMENTS = _by_name(datetime, date, time)
+_TYPES = _by_name(type(None), bool, int, float, str) | _MAPPINGS | _CONTAINERS | _WRITTEN_AS_TEXT
+_KEYS, _ITEMS = type({}.keys()), type({}.items())
+
+
+def encode(value: Any, refer: Callable[[Any], int]) -> Any:
+    """`refer` numbers each object that is not plain data."""
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):
+        if value.ndim and value.dtype.kind in "biufcU":
+            return ["ndarray", [value.dtype.str, encode(value.tolist(), refer)]]
+        return encode(value.tolist(), refer)
+    if (taken_apart := _take_apart(value)) is None:
+        return ["handle", refer(value)]
+    kind, parts = taken_apart
+    return [kind, [encode(part, refer) for part in parts]]
+
+
+def _take_apart(value: Any) -> tuple[str, Any] | None:
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return "namedtuple", (type(value).__name__, tuple(value._fields), *value)
+    for name, kind in _CONTAINERS.items():
+        if isinstance(value, kind):
+            return name, value
+    if isinstance(value, defaultdict) and value.default_factory in _TYPES.values():
+        return "defaultdict", (value.default_factory, dict(value))
+    for name, kind in _MAPPINGS.items():
+        if isinstance(value, kind):
+            return name, (part for pair in value.items() for part in pair)
+    for name, kind in (_WRITTEN_AS_TEXT | _MOMENTS).items():
+        if isinstance(value, kind):
+            return name, [str(value)]
+    if type(value) in _LIKE_DICTS:
+        return _take_apart(dict(value))
+    if isinstance(value, _KEYS | _ITEMS):
+        return "keys" if isinstance(value, _KEYS) else "items", value
+    if isinstance(value, range):
+        return "range", (value.start, value.stop, value.step)
+    if isinstance(value, timedelta):
+        return "timedelta", (value.days, value.seconds, value.microseconds)
+    if isinstance(value, type) and value in _TYPES.values():
+        return "type", [value.__name__]
+    return None
+
+
+@lru_cache(256)
+def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
+    return namedtuple(name, fields, rename=True)
+
+
+def _array(dtype: str, rows: Any) -> Any:
+    array = import_module("numpy").array(rows, dtype)
+    # An empty array is neither equal nor unequal to anything, which would get it past some tests.
+    return array if array.size else []
+
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    **_WRITTEN_AS_TEXT,
+    **{name: kind.fromisoformat for name, kind in _MOMENTS.items()},
+    "namedtuple": lambda name, fields, *items: _named_tuple(name, fields)(*items),
+    "defaultdict": defaultdict,
+    "keys": lambda *keys: dict.fromkeys(keys).keys(),
+    "items": lambda *pairs: dict(pairs).items(),
+    "range": range,
+    "timedelta": timedelta,
+    "type": _TYPES.__getitem__,
+    "ndarray": _array,
+}
+
+
+def decode(encoded: Any, resolve: Callable[[int], Any]) -> Any:
+    """Raises whatever it will on a message that `encode` did not write."""
+    if not isinstance(encoded, list):
+        return encoded
+    kind, content = encoded
+    if kind == "handle":
+        return resolve(content)
+    parts = [decode(part, resolve) for part in content]
+    if kind in _CONTAINERS:
+        return _CONTAINERS[kind](parts)
+    if kind in _MAPPINGS:
+        return _MAPPINGS[kind](dict(zip(parts[::2], parts[1::2], strict=True)))
+    return _BUILDERS[kind](*parts)
