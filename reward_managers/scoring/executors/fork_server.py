@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 
 import psutil
 
-from reward_managers.scoring.executors import shipping, wire, worker
+from reward_managers.scoring.executors import forking, shipping, wire, worker
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _OWNER_CHECK_SECONDS = 0.25
@@ -49,10 +49,14 @@ def main(descriptor: int, owner: int) -> NoReturn:
 
 def _load(control: socket.socket) -> Callable[..., Any] | None:
     payload = wire.receive(control)
+    inherited = set(forking.open_descriptors())
     try:
         function: Callable[..., Any] = shipping.loads(payload)
+        problem = forking.prepare_to_fork(inherited)
     except BaseException as error:
-        control.sendall(wire.frame((wire.UNLOADABLE, f"loading it raised {type(error).__name__}: {error}")))
+        problem = f"loading it raised {type(error).__name__}: {error}"
+    if problem:
+        control.sendall(wire.frame((wire.UNLOADABLE, problem)))
         return None
     sys.stdout.flush()
     return function
