@@ -106,13 +106,6 @@ class Options(Settings):
             return {name: getattr(given, name, None) for name in OverlongBuffer.model_fields}
         return given
 
-    @field_validator("extra_keys", mode="before")
-    @classmethod
-    def _names_are_numbers(cls, given: Any) -> Any:
-        if isinstance(given, list | tuple):
-            return {name: "" if name == "pred" else 0.0 for name in given}
-        return given
-
     @field_validator("ledger", "run", mode="before")
     @classmethod
     def _as_text(cls, given: Any) -> Any:

@@ -49,8 +49,7 @@ class RewardManager:
         options.update(compute_score_timeout=compute_score_timeout)
         parsed = Options.parse(options) if config is None else options_from_verl(config, options)
         router = {"reward_router_address": reward_router_address, "reward_model_tokenizer": reward_model_tokenizer}
-        self.tokenizer = tokenizer
-        self.compute_score = compute_score
+        self._tokenizer, self._compute_score = tokenizer, compute_score
         self.scorer = Scorer(
             parsed,
             compute_score,
@@ -70,6 +69,15 @@ class RewardManager:
         self._length_limit = lookup(config, "actor_rollout_ref.rollout.response_length") or parsed.max_resp_len
         self._loop_examiner = Examiner(parsed.num_examine)
         self._origins = Origins(recorder) if (recorder := self.scorer.recorder) else None
+
+    # Read-only, since the workers and the decoder would go on with the old one.
+    @property
+    def tokenizer(self) -> Any:
+        return self._tokenizer
+
+    @property
+    def compute_score(self) -> RewardFunction | None:
+        return self._compute_score
 
     def __call__(self, data: Any, return_dict: bool = False) -> Any:
         """The token-level rewards of a `DataProto`, and with `return_dict` also its extra info."""

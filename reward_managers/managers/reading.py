@@ -9,6 +9,7 @@ from reward_managers.managers.decoding import Decoder, Ids
 from reward_managers.managers.tokens import BatchTokens, Response
 from reward_managers.scoring.prompts import prompt_text
 from reward_managers.types import Sample
+from reward_managers.verifiers.function import source_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,14 +66,16 @@ class SampleReader:
                 truth, defect = None, "its reward_model has no 'ground_truth'"
             length = len(found.ids) if found.reward_at >= 0 else 0
             cut_off = bool(length_limit and length >= length_limit and found.ids[-1] != self._eos_id)
-            samples.append(Sample(str(sources[row]), text, truth, infos[position], length, cut_off, prompt, defect))
+            if type(source := sources[row]) is not str:
+                source = source_name(source)
+            samples.append(Sample(source, text, truth, infos[position], length, cut_off, prompt, defect))
         return samples
 
     def _prompts(
         self, columns: Mapping[str, Any], tokens: BatchTokens, rows: Iterable[int]
     ) -> Sequence[str | Exception]:
         if "raw_prompt" in columns:
-            return [prompt_text(columns["raw_prompt"][row]) for row in rows]
+            return [_raw_prompt(columns["raw_prompt"][row]) for row in rows]
         return self.texts([tokens.prompt(row) for row in rows])
 
     def texts(self, rows: Sequence[Ids]) -> Sequence[str | Exception]:
@@ -87,6 +90,13 @@ def _column(columns: Mapping[str, Any], name: str) -> Any:
     if name not in columns:
         raise InputError(f"The batch has no column {name!r}. It has: {', '.join(sorted(columns)) or 'none'}.")
     return columns[name]
+
+
+def _raw_prompt(messages: Any) -> str | Exception:
+    try:
+        return prompt_text(messages)
+    except (AttributeError, TypeError):
+        return InputError(f"raw_prompt is a {type(messages).__name__} that holds neither text nor chat messages")
 
 
 def _extra_infos(columns: Mapping[str, Any], rows: list[int], habits: StockHabits) -> list[Any]:

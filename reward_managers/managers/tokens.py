@@ -36,6 +36,8 @@ class BatchTokens:
         self._responses, self._attention = arrays["responses"], arrays["attention_mask"]
         self._policy, self._prompts = arrays.get("response_mask"), arrays.get("prompts")
         self.rows, self.width = self._responses.shape
+        if self._policy is not None and self._policy.shape[1] < self.width:
+            raise InputError(f"response_mask is {self._policy.shape[1]} wide, but responses are {self.width}.")
         self._prompt_width = self._attention.shape[1] - self.width
         self._lengths = self._stated_lengths(data.non_tensor_batch.get("response_len"))
         if self._lengths is None:
@@ -92,7 +94,11 @@ class BatchTokens:
         The mask then cannot be sliced, and `response_len` is the truth. A batch with padding on the left is not of
         that kind, so a column of that name there is the data set's own.
         """
-        if lengths is None or (self.rows > 1 and self._attention.size and not self._attention[:, 0].all()):
+        if lengths is None:
+            return None
+        if self.rows == 1 and type(length := lengths[0]) in (np.int64, int) and length == self.width:
+            return lengths  # an unpadded rollout
+        if self._attention.size and not self._attention[:, 0].all():
             return None
         for length in lengths:
             if not isinstance(length, int | np.integer) or not 0 <= length <= self.width:

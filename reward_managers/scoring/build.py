@@ -46,7 +46,7 @@ def lookup(config: Any, path: str) -> Any:
 def options_from_verl(config: Any, given: Mapping[str, Any]) -> Options:
     """The options of a verl run, with those `given` to the manager's constructor on top."""
     known = {}
-    for name, value in (plain(lookup(config, _KWARGS)) or {}).items():
+    for name, value in _reward_kwargs(config).items():
         if name in Options.model_fields:
             known[name] = value
         elif hint := suggestion(str(name), Options.model_fields, _TYPO_SIMILARITY) or _misplaced(name):
@@ -55,6 +55,13 @@ def options_from_verl(config: Any, given: Mapping[str, Any]) -> Options:
             hint = suggestion(str(name), Options.model_fields)
             logger.warning("%s.%s is not an option of reward-managers, and has no effect.%s", _KWARGS, name, hint)
     return _options(config, known, given)
+
+
+def _reward_kwargs(config: Any) -> Mapping[str, Any]:
+    kwargs = plain(lookup(config, _KWARGS)) or {}
+    if not isinstance(kwargs, Mapping):
+        raise ConfigError(f"{_KWARGS} must be a mapping, not {kwargs!r}.")
+    return kwargs
 
 
 def _misplaced(name: str) -> str:
@@ -73,7 +80,7 @@ def scorer_from_config(config: Any, *, peers: int = 1, nodes: int = 1, **option_
         raise ConfigError(f"reward.reward_manager.name must be one of {', '.join(MANAGER_NAMES)}, not {name!r}.")
     custom = plain(lookup(config, "reward.custom_reward_function")) or {}
     return Scorer(
-        _options(config, plain(lookup(config, _KWARGS)) or {}, option_overrides),
+        _options(config, _reward_kwargs(config), option_overrides),
         load_object(str(custom["path"]), custom.get("name") or "compute_score") if custom.get("path") else None,
         penalize_overlong=name == "dapo",
         peers=peers,

@@ -8,7 +8,7 @@ from typing import Any
 from reward_managers.config import Options
 from reward_managers.types import Isolation
 from reward_managers.verifiers.base import Verifier
-from reward_managers.verifiers.function import FunctionVerifier, is_verl_default
+from reward_managers.verifiers.function import FunctionVerifier, calls_sandbox_fusion, is_verl_default
 from reward_managers.verifiers.routing import build_verifier
 from reward_managers.verifiers.verl_default import DefaultFunction
 
@@ -27,6 +27,11 @@ def choose_verifier(
     isolation: Isolation = "auto" if options.isolation == "ray" else options.isolation
     verifier: Verifier
     if function is None or uses_verifiers(options, function):
+        if calls_sandbox_fusion(function):
+            logger.warning(
+                "`verifiers` replaces verl's default function, so reward.sandbox_fusion.url is not used: "
+                "the built-in code verifier runs programs on the reward worker's machine."
+            )
         verifier = build_verifier(options.verifiers, isolation)
     elif is_verl_default(function):
         verifier = DefaultFunction(function, function_kwargs, isolation)

@@ -24,13 +24,19 @@ class LoopThread:
     def _run(self) -> None:
         asyncio.set_event_loop(self.loop)
         try:
-            self.loop.run_forever()
+            self._run_until_stopped()
             if tasks := asyncio.all_tasks(self.loop):
                 for task in tasks:
                     task.cancel()
                 self.loop.run_until_complete(asyncio.wait(tasks, timeout=_WIND_DOWN_SECONDS))
         finally:
             self.loop.close()
+
+    def _run_until_stopped(self) -> None:
+        while True:
+            # asyncio hands these to whoever awaits the task that raised them, and also throws them out of the loop.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                return self.loop.run_forever()
 
 
 class Mailbox:

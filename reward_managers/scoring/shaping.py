@@ -1,9 +1,12 @@
 """Changes to a score that depend on the response's length."""
 
+import logging
 from dataclasses import dataclass
 
 from reward_managers.config import Options
 from reward_managers.errors import ConfigError
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +23,8 @@ class OverlongPenalty:
     @classmethod
     def from_options(cls, options: Options) -> "OverlongPenalty | None":
         buffer = options.overlong_buffer_cfg
+        if buffer.len and "enable" not in buffer.model_fields_set:
+            logger.warning("overlong_buffer_cfg has a len but no `enable`, so there is no length penalty.")
         if not buffer.enable:
             return None
         if options.max_resp_len is None:

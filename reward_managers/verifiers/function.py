@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,20 @@ from reward_managers.verifiers.base import Place, Runtime, Verifier
 from reward_managers.verifiers.results import read_result
 
 _ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
+
+
+class SourceName(str):
+    """The text of a source that is not text, such as a task's number. A user's function is given the original."""
+
+    original: Any
+
+
+def source_name(source: Any) -> str:
+    if isinstance(source, str):
+        return str(source)
+    name = SourceName(source)
+    name.original = source
+    return name
 
 
 class FunctionVerifier(Verifier):
@@ -23,10 +38,22 @@ class FunctionVerifier(Verifier):
         self.call = FunctionCall(function, {**(kwargs or {}), **bound})
         self.place = _place(function, isolation)
 
+    def for_source(self, data_source: str) -> Verifier:
+        return _WithOriginalSource(self) if isinstance(data_source, SourceName) else self
+
     async def verify(self, sample: Sample, runtime: Runtime) -> Score:
         arguments = (sample.data_source, sample.response, sample.ground_truth, sample.extra_info)
         score: Score = await runtime.call(self.call, *arguments, place=self.place)
         return score
+
+
+class _WithOriginalSource(Verifier):
+    def __init__(self, inner: FunctionVerifier) -> None:
+        self._inner, self.lowest, self.blank = inner, inner.lowest, inner.blank
+
+    async def verify(self, sample: Sample, runtime: Runtime) -> Score:
+        source: Any = getattr(sample.data_source, "original", sample.data_source)
+        return await self._inner.verify(replace(sample, data_source=source), runtime)
 
 
 class FunctionCall:
@@ -73,13 +100,17 @@ def is_verl_default(function: Any) -> bool:
     return name == ("verl.utils.reward_score", "default_compute_score")
 
 
+def calls_sandbox_fusion(function: Any) -> bool:
+    return isinstance(function, partial) and bool(function.keywords.get("sandbox_fusion_url"))
+
+
 def _place(function: Callable[..., Any], isolation: Isolation) -> Place:
     if isolation == "process" or isolation == "thread":
         return isolation
+    if calls_sandbox_fusion(function):
+        return "thread"
     inner = function
     while isinstance(inner, partial):
-        if inner.keywords.get("sandbox_fusion_url"):
-            return "thread"
         inner = inner.func
     return (
         "loop" if inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(type(inner).__call__) else "process"
@@ -90,21 +121,32 @@ def _calling_convention(function: Callable[..., Any], kwargs: Mapping[str, Any])
     """verl's naive and DAPO managers pass arguments by name, its PRIME manager by position."""
     try:
         signature = inspect.signature(function, follow_wrapped=False)
+        # A decorator that takes anything says nothing, so the function inside it decides.
+        opaque = [part.kind.name for part in signature.parameters.values()] == ["VAR_POSITIONAL", "VAR_KEYWORD"]
+        inner = inspect.signature(function) if opaque else signature
     except (TypeError, ValueError):  # written in C
         return True, _ARGUMENTS
-    problems = []
-    for names in (_ARGUMENTS, _ARGUMENTS[:3]):
-        for by_name in (True, False):
-            try:
-                if by_name:
-                    signature.bind(**dict.fromkeys(names) | dict(kwargs))
-                else:
-                    signature.bind(*names, **kwargs)
-            except TypeError as error:
-                problems.append(error)
-            else:
-                return by_name, names
+    ways = [(by_name, names) for names in (_ARGUMENTS, _ARGUMENTS[:3]) for by_name in (True, False)]
+    if _mismatch(inner, True, _ARGUMENTS, kwargs) and not _mismatch(inner, False, _ARGUMENTS, kwargs):
+        return False, _ARGUMENTS
+    for way in ways:
+        if not _mismatch(signature, *way, kwargs):
+            return way
     raise ConfigError(
         f"The reward function takes {signature}, but is called with ({', '.join([*_ARGUMENTS, *kwargs])}): "
-        f"{problems[0]}."
+        f"{_mismatch(signature, *ways[0], kwargs)}."
     )
+
+
+def _mismatch(signature: inspect.Signature, by_name: bool, names: tuple[str, ...], kwargs: Mapping[str, Any]) -> str:
+    """Why the function cannot be called in this way; empty if it can."""
+    try:
+        if by_name:
+            bound = signature.bind(**{name: name for name in names} | dict(kwargs))
+        else:
+            bound = signature.bind(*names, **kwargs)
+    except TypeError as error:
+        return str(error)
+    # By position, `f(solution_str, ground_truth, extra_info)` would grade the source's name, and give silent zeros.
+    misplaced = [name for name in _ARGUMENTS if name not in kwargs and bound.arguments.get(name, name) != name]
+    return f"{misplaced[0]} is in another place" if misplaced else ""

@@ -101,7 +101,7 @@ def test_prime(tokenizer, function):
 
 
 @pytest.mark.slow  # the worker imports verl
-def test_verls_default_function_keeps_its_verdicts_and_its_floor(tokenizer):
+def test_verls_default_function_keeps_its_verdicts_and_its_floor(tokenizer, caplog):
     responses = ["#### 56", "The answer is 56", "Answer: 56", "Answer: 55", r"\boxed{56}", "Answer: 56"]
     sources = ["openai/gsm8k", "openai/gsm8k", "math_dapo", "math_dapo", "lighteval/MATH", "math_dapo"]
     batch = make_batch(tokenizer, responses, sources=sources, truths=["56"] * 5 + [None])
@@ -112,3 +112,4 @@ def test_verls_default_function_keeps_its_verdicts_and_its_floor(tokenizer):
     assert rewards.sum(1).tolist() == [1, 0, 1, -1, 1, -1]
     assert column(infos, "status") == ["ok"] * 5 + ["error"]
     assert (infos[5]["acc"], infos[5]["pred"]) == (False, "")
+    assert "cannot be sent" not in caplog.text

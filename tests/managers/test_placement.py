@@ -15,6 +15,7 @@ from verl import DataProto
 
 from reward_managers import ConfigError, DAPORewardManager, NaiveRewardManager, PrimeRewardManager
 from reward_managers.errors import InputError
+from reward_managers.ledger.reading import read_rollouts
 from reward_managers.managers.tokens import _on_host
 from tests.support.batches import MANAGERS, PROTOCOLS, column, make_batch, make_manager, objects, score
 
@@ -139,8 +140,37 @@ def test_a_multi_sequence_rollout_has_its_true_length(tokenizer, name, lengths):
 
 def test_a_data_sets_own_response_len_is_not_believed(tokenizer):
     batch = make_batch(tokenizer, ["a b c", "a b"], response_len=[1, 900])
-    _, infos = score(NaiveRewardManager(tokenizer, 0, echo), "batch", batch)
-    assert column(infos, "text") == ["a b c", "a b"]
+    for rows, texts in ((batch, ["a b c", "a b"]), (batch[:1], ["a b c"])):
+        _, infos = score(NaiveRewardManager(tokenizer, 0, echo), "batch", rows)
+        assert column(infos, "text") == texts
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_source_that_is_not_text_reaches_the_function_as_it_is(tokenizer, protocol, tmp_path):
+    ledger, batch = str(tmp_path / "ledger.db"), make_batch(tokenizer, ["a"] * 3, sources=[7, np.str_("s"), None])
+    with make_manager("naive", protocol, tokenizer, lambda a, *_: {7: 1, "s": 2, None: 3}[a], ledger=ledger) as manager:
+        assert score(manager, protocol, batch)[0].sum(1).tolist() == [1, 2, 3]
+    assert {record["data_source"] for record in read_rollouts(ledger)} == {"7", "s", "None"}
+
+
+def test_an_unreadable_prompt_costs_one_row(tokenizer, tmp_path):
+    batch = make_batch(tokenizer, ["a"] * 3, raw_prompt=[None, [{"content": "why?"}], ["why?"]])
+    with NaiveRewardManager(tokenizer, 0, echo, ledger=tmp_path / "ledger.db", ledger_text_chars=9) as manager:
+        assert column(score(manager, "batch", batch)[1], "status") == ["error", "ok", "error"]
+
+
+def test_a_function_cannot_be_swapped_to_no_effect(tokenizer):
+    manager = NaiveRewardManager(tokenizer, 0, echo)
+    with pytest.raises(AttributeError):
+        manager.compute_score = print
+    assert manager.compute_score is echo
+
+
+def test_a_buffer_without_enable_warns(tokenizer, caplog):
+    DAPORewardManager(tokenizer, max_resp_len=8, overlong_buffer_cfg={"len": 4, "enable": False})
+    assert not caplog.records
+    DAPORewardManager(tokenizer, max_resp_len=8, overlong_buffer_cfg={"len": 4})
+    assert "no length penalty" in caplog.text
 
 
 @every_way
@@ -180,6 +210,10 @@ def test_malformed_batches_name_the_cause(tokenizer):
         NaiveRewardManager.assemble_rm_scores(batch, [1, 2])
     with pytest.raises(InputError, match="row 0 is nan"):
         NaiveRewardManager.assemble_rm_scores(batch, [float("nan")])
+    batch.batch["response_mask"] = torch.ones(1, 1)
+    with pytest.raises(InputError, match="response_mask is 1 wide"):
+        NaiveRewardManager(tokenizer, 0, echo)(batch)
+    del batch.batch["response_mask"]
     batch.batch["attention_mask"] = batch.batch["attention_mask"][:, 1:]
     with pytest.raises(InputError, match="attention_mask is 3 wide"):
         NaiveRewardManager(tokenizer, 0, echo)(batch)

@@ -6,12 +6,14 @@ import os
 import subprocess
 import sys
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
 from hydra import compose, initialize_config_dir, initialize_config_module
 from verl.trainer.ppo.reward import load_reward_manager
+from verl.utils.reward_score import default_compute_score
 
 from recipes import tensor_demo
 from reward_managers import ConfigError
@@ -90,6 +92,7 @@ def test_the_group_keeps_settings_from_the_users_yaml(tokenizer, tmp_path):
         ("reward.reward_manager.name=naive", "name=naive contradicts reward_manager=dapo"),
         ("+reward.reward_kwargs.max_resp_length=8", "Did you mean 'max_resp_len'"),
         ("+reward.reward_kwargs.overlong_buffer.enable=true", "Did you mean 'overlong_buffer_cfg'"),
+        ("+reward.reward_kwargs=builtin", "must be a mapping"),
         ("+reward.reward_kwargs.concurrency=many", "reward.reward_kwargs.concurrency"),
     ],
 )
@@ -124,6 +127,12 @@ def test_the_router_reaches_the_function(tokenizer):
     manager = MANAGERS["dapo"](stock_config(), tokenizer, ask, **extras)
     _, (info,) = score(manager, "loop", make_batch(tokenizer, ["a"]))
     assert (info["router"], info["vocabulary"]) == ("router:1", len(tokenizer))
+
+
+def test_verifiers_in_place_of_sandbox_fusion_warn(tokenizer, caplog):
+    function = partial(default_compute_score, sandbox_fusion_url="http://127.0.0.1:1")
+    MANAGERS["naive"](tokenizer, 0, function, verifiers="builtin")
+    assert "sandbox_fusion.url is not used" in caplog.text
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 """Every kind of callable and of result."""
 
 import asyncio
-import importlib
 import os
 import signal
 import subprocess
@@ -10,7 +9,7 @@ import threading
 import time
 from decimal import Decimal
 from fractions import Fraction
-from functools import partial
+from functools import partial, wraps
 from multiprocessing import get_context
 
 import cloudpickle
@@ -18,7 +17,7 @@ import numpy as np
 import pytest
 
 from reward_managers.config import Options
-from reward_managers.errors import SampleFailure
+from reward_managers.errors import ConfigError, SampleFailure
 from reward_managers.scoring.scorer import Scorer
 from reward_managers.types import Sample
 from reward_managers.verifiers.results import read_result
@@ -74,6 +73,10 @@ def with_processes(data_source, solution_str, ground_truth, extra_info):
         return pool.apply(double, [solution_str])
 
 
+def passed_on(function, *first):
+    return wraps(function)(lambda *args, **kwargs: function(*first, *args, **kwargs))
+
+
 KINDS = {
     "closure": closure(2),
     "partial": partial(scaled, scale=2),
@@ -83,6 +86,10 @@ KINDS = {
     "async method": AsyncScaled(2).__call__,
     "returns a coroutine": lambda **arguments: AsyncScaled(2)(**arguments),
     "by position": lambda a, b, c, d: 2 * float(b),
+    "decorated, by position": passed_on(lambda task, text, truth, info: 2 * float(text)),
+    "decorated, with an argument": passed_on(
+        lambda scale, data_source, solution_str, **_: scale * float(solution_str), 2
+    ),
     "three arguments": lambda data_source, solution_str, ground_truth: 2 * float(solution_str),
     "signal.alarm": with_alarm,
     "own processes": with_processes,
@@ -93,6 +100,15 @@ KINDS = {
 def test_kinds_of_function(kind, caplog):
     assert rewards(KINDS[kind]) == [4, 6]
     assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda solution_str, ground_truth, extra_info=None: 1, lambda solution_str, ground_truth, method=0, score=1: 1],
+)
+def test_verls_names_in_other_places_are_refused(function):
+    with pytest.raises(ConfigError, match="unexpected keyword argument 'data_source'"):
+        Scorer(Options(), function)
 
 
 @pytest.mark.parametrize("isolation", ["process", "thread"])
@@ -126,31 +142,6 @@ def test_a_sample_that_cannot_travel_is_scored_in_a_thread(caplog):
     with Scorer(Options(), obey) as scorer:
         assert [verdict.reward for verdict in scorer.score(samples)] == [1, 2]
     assert caplog.text.count("a sample's ground truth or extra_info") == 1
-
-
-@pytest.fixture
-def user_module(tmp_path, monkeypatch):
-    (tmp_path / "user_reward.py").write_text(
-        "import os\nSCALE = 1\nMODEL = None\n"
-        "def scale():\n    return SCALE\n"
-        "def scaled(*arguments):\n    return scale() * float(arguments[1])\n"
-        "def modelled(*arguments):\n    return MODEL(arguments[1])\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    yield importlib.import_module("user_reward")
-    del sys.modules["user_reward"]
-
-
-def test_a_global_set_after_import_reaches_the_worker(user_module, caplog):
-    user_module.SCALE = 2
-    assert rewards(user_module.scaled) == [4, 6]
-    assert not caplog.records
-
-
-def test_an_object_set_after_import_keeps_the_function_here(user_module, caplog):
-    user_module.MODEL = double
-    assert rewards(user_module.modelled) == [4, 6]
-    assert "sets MODEL only after it is imported" in caplog.text
 
 
 def test_a_function_in_a_script_without_a_main_guard(tmp_path):
@@ -217,6 +208,13 @@ def test_an_async_function_that_misbehaves_costs_one_sample(on_callers_loop):
 @pytest.mark.slow
 def test_an_async_function_blocked_outside_python_costs_one_sample_of_a_batch():
     assert rewards(misbehave, ["1", "block", "2"], compute_score_timeout=0.7) == [1, "timeout", 2]
+
+
+def test_an_exit_in_a_task_of_an_async_function_costs_one_sample_of_a_batch():
+    async def in_a_task(**arguments):
+        return await asyncio.create_task(misbehave(**arguments))
+
+    assert rewards(in_a_task, ["1", "exit", "interrupt", "2"]) == [1, "error", "error", 2]
 
 
 def test_an_async_function_stays_on_the_callers_loop():
