@@ -62,7 +62,8 @@ def _main_parser() -> argparse.ArgumentParser:
 
 def _run_verb(verb: str, words: Sequence[str]) -> int:
     module = import_module(f"reward_managers.cli.{verb}")
-    parser = argparse.ArgumentParser(prog=f"{_PROGRAM} {verb}", description=_VERBS[verb])
+    # A script's abbreviation would break with the next flag that starts alike.
+    parser = argparse.ArgumentParser(prog=f"{_PROGRAM} {verb}", description=_VERBS[verb], allow_abbrev=False)
     module.add_arguments(parser)
     status: int = module.run(parser.parse_intermixed_args(words))
     return status

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reward_managers.cli.reading.columns import NAMES, split, whole_number
+from reward_managers.cli.reading.columns import NAMES, is_true, split, whole_number
 from reward_managers.cli.reading.inputs import columns_from, read_rows
-from reward_managers.cli.reading.ledgers import is_ledger, refuse_same_run, why_unscorable
+from reward_managers.cli.reading.ledgers import ROW_ID_PREFIX, refuse_to_replace, why_unscorable
 from reward_managers.cli.reading.rows import Row, fold
 from reward_managers.cli.reward import batches, known_source
 from reward_managers.cli.summary import Summary
@@ -42,8 +42,8 @@ class ScoringJob:
         self._tokens = Tokens(args.tokenizer, scorer.options.skip_special_tokens) if args.tokenizer else None
         self._length_limit = _length_limit(config) or scorer.options.max_resp_len
         self._sources: dict[str, str] = {}
-        if scorer.recorder and is_ledger(args.file):
-            refuse_same_run(args.file, args.run, scorer.recorder)
+        if scorer.recorder:
+            refuse_to_replace(scorer.recorder, args.file, args.run)
         # Scoring a file again replaces its records, as a resumed run does.
         self._attempt = scorer.recorder.next_attempt() if scorer.recorder else 0
 
@@ -98,7 +98,7 @@ class ScoringJob:
                     f"{rollout.row.where}: the overlong penalty needs each response's length in tokens. "
                     "Pass --tokenizer NAME, or give the file a column n_tokens."
                 )
-            if rollout.row.optional("truncated") is True or (limit and n_tokens and n_tokens >= limit):
+            if is_true(rollout.row, "truncated") or (limit and n_tokens and n_tokens >= limit):
                 rollout.sample = replace(rollout.sample, truncated=True)
 
     def _origins(self, batch: Sequence[_Rollout]) -> list[Origin]:
@@ -108,7 +108,7 @@ class ScoringJob:
 
     def _origin(self, rollout: _Rollout, prompt_tokens: int) -> Origin:
         row, sample = rollout.row, rollout.sample
-        name = row.optional("rollout_id") or f"row-{rollout.number}"
+        name = row.optional("rollout_id") or f"{ROW_ID_PREFIX}{rollout.number}"
         return Origin(
             rollout_id=str(name) if rollout.index is None else f"{name}-{rollout.index}",
             step=whole_number(row, "step") or 0,

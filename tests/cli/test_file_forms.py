@@ -51,6 +51,10 @@ TEXTS = {
     "json indented": json.dumps(ROWS, indent=2),
     "json objects indented": "".join(json.dumps(row, indent=2) + "\n" for row in ROWS),
     "json wrapped": json.dumps({"version": 1, "data": ROWS}),
+    "json of columns": json.dumps({name: [row[name] for row in ROWS] for name in ROWS[0]}),
+    "json of indexed columns": json.dumps({name: {n: row[name] for n, row in enumerate(ROWS)} for name in ROWS[0]}),
+    "json by id": json.dumps({f"q{n}": row for n, row in enumerate(ROWS)}),
+    "json split": json.dumps({"columns": list(ROWS[0]), "data": [list(row.values()) for row in ROWS]}),
     "csv": table(),
     "tsv": table(delimiter="\t"),
     "semicolons": "sep=;\n" + table(delimiter=";"),
@@ -99,6 +103,36 @@ def test_every_form_of_text_gives_the_same_rows(form, saved):
 @pytest.mark.parametrize("content", [parquet_bytes(ROWS), gzip.compress(parquet_bytes(NUMERIC, row_group_size=1))])
 def test_parquet(content, saved):
     assert read(saved(content)) == ROWS
+
+
+def test_a_float32_ground_truth_is_read_as_it_was_written(saved):
+    floats = pa.array([0.1, 1e-7, 1234.56, 18, None], pa.float32())
+    path = saved(b"")
+    pq.write_table(pa.table({"data_source": ["s"] * 5, "response": [""] * 5, "ground_truth": floats}), path)
+    assert [row["ground_truth"] for row in read(path)] == ["0.1", "0.0000001", "1234.56", "18", None]
+
+
+def test_an_object_of_lists_is_a_table_only_when_it_is_the_whole_file(saved):
+    lists = {"response": ["a", "b"], "ground_truth": ["b", "a"]}
+
+    def values(content):
+        return [row.values for row in file_rows(str(saved(content)), Hints({"response"}, ()))]
+
+    assert values(json.dumps(lists)) == [{"response": "a", "ground_truth": "b"}, {"response": "b", "ground_truth": "a"}]
+    assert values(f"{json.dumps(lists)}\n" * 2) == [lists, lists]
+
+
+@pytest.mark.parametrize(
+    ("response", "text"),
+    [
+        ({"role": "assistant", "content": "18"}, "18"),
+        ([{"role": "USER", "content": "9 + 9?"}, {"role": "ASSISTANT", "content": "18"}], "18"),
+        ([{"role": "model", "content": "18"}, {"role": "environment", "content": "done"}], "18"),
+        ([{"role": "user", "content": "9 + 9?"}], ""),
+    ],
+)
+def test_a_chat_gives_what_the_policy_said(response, text, saved):
+    assert read(saved(json.dumps(gsm8k(response)))) == [gsm8k(text)]
 
 
 @pytest.mark.parametrize("content", [JSONL.encode(), gzip.compress(table().encode()), parquet_bytes(ROWS)])
@@ -163,6 +197,8 @@ BROKEN = {
     "lost column": (LINE + '{"data_source": "s", "text": "t"}', "line 2: there is no column 'response'"),
     "two spellings": ('{"RESPONSE": "a", "Response": "b"}', "line 1: both 'RESPONSE' and 'Response' could be"),
     "odd response": (json.dumps(gsm8k({"0": "a"})), "line 1: response must hold text or chat messages, not dict"),
+    "odd role": (json.dumps(gsm8k([{"role": "bot", "content": "a"}])), "line 1: response has no message with the role"),
+    "short item": ('{"columns": ["a", "b"], "data": [[1, 2], [3]]}', "line 1: item 2 of 'data' should be a list of 2"),
     "no source": (json.dumps(gsm8k("a", data_source=None)), "line 1: data_source must name a source, but is null"),
     "bare comma": (
         f'{HEADER}s,"a\nb",1\ns,a,b,1\n',
@@ -174,6 +210,8 @@ BROKEN = {
     "column twice": ("response,response,ground_truth\n", "line 1: the header names the column 'response' twice"),
     "decimal comma": ("data_source;response;ground_truth\ns;r;0,5\n", "line 2: the comma in the ground_truth '0,5'"),
     "rounded by a sheet": (f"{HEADER}s,r,1.23457E+15\n", "line 2: a spreadsheet may have rounded"),
+    "fraction as a date": (f"{HEADER}s,r,2-Jan\n", "line 2: a spreadsheet may have turned a fraction"),
+    "feather": (b"ARROW1\0\0\xff\xff", "an Arrow or Feather file"),
     "accounting": (f"{HEADER}s,r,(0.25)\n", "line 2: the ground_truth '(0.25)' may be a negative number"),
     "numpy's list": ("data_source,responses,ground_truth\ns,['a' 'b'],1\n", "line 2: the responses cell should hold"),
     "code page": (f"{HEADER}s,a,1\ns,é,1\n".encode("cp1252"), "line 3: this is not utf-8 text"),

@@ -1,13 +1,16 @@
 import datetime
 import gzip
 import json
+from contextlib import closing
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from reward_managers.ledger.reading import read_rollouts
+from reward_managers.ledger.store import Store
 from tests.support.cli import IN_THREADS, gsm8k, reward_file, write_jsonl
+from tests.support.ledger import add, scored, stored
 
 KWARGS = "reward.reward_kwargs"
 OVERLONG = (
@@ -102,6 +105,20 @@ def test_a_config_file_describes_the_reward(cli, tmp_path):
     (tmp_path / "reward.yaml").write_text("reward:\n  reward_kwargs:\n    verifiers:\n      mine: math\n")
     path = write_jsonl(tmp_path / "in.jsonl", [gsm8k("#### 18", data_source="mine")])
     assert cli("score", path, "--config", tmp_path / "reward.yaml").column("score") == [1]
+
+
+def test_a_table_can_mark_a_response_as_cut_off(cli, tmp_path):
+    rows = "".join(f"openai/gsm8k,#### 18,18,{cell}\n" for cell in ("TRUE", "FALSE", "1", ""))
+    (tmp_path / "in.csv").write_text(f"data_source,response,ground_truth,truncated\n{rows}")
+    verifiers = {"openai/gsm8k": {"type": "builtin", "cutoff_penalty": 0.25}}
+    (tmp_path / "reward.yaml").write_text(json.dumps({"reward": {"reward_kwargs": {"verifiers": verifiers}}}))
+    result = cli("score", tmp_path / "in.csv", "--config", tmp_path / "reward.yaml")
+    assert result.column("reward") == [0.75, 1, 0.75, 1]
+
+
+def test_a_flag_cannot_be_abbreviated(cli, rollouts):
+    with pytest.raises(SystemExit, match="2"):
+        cli("score", rollouts, "--enc", "utf-8")
 
 
 def test_one_failure_costs_one_row_and_is_named(cli, rollouts, tmp_path):
@@ -242,3 +259,11 @@ def test_a_run_is_not_replaced_while_it_is_read_and_needs_its_text(cli, ledger, 
     assert (report["sources"]["openai/gsm8k"]["rows"], report["left_out"]) == (2, 1)
     assert "holds 2 runs" in cli("score", ledger).refusal
     assert "no text was stored" in cli("score", ledger, "--run", "new").refusal
+
+
+def test_a_trainers_overrides_do_not_replace_its_run(cli, rollouts, tmp_path):
+    with closing(Store(tmp_path / "runs.db")) as store:
+        add(store, scored("u7_0", step=0), run="grpo")
+        result = cli("score", rollouts, f"{KWARGS}.ledger={store.path}", "trainer.experiment_name=grpo")
+        assert "would replace the run 'grpo'" in result.refusal
+        assert [record["rollout_id"] for record in stored(store, "grpo")] == ["u7_0"]

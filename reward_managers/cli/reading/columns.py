@@ -23,6 +23,8 @@ NAMES = {
 }
 _VERL_UID = re.compile(r"(.+)_\d+_\d+")
 _SPLITS: dict[str, Split] = {"train": "train", "val": "val"}
+_POLICY_ROLES = ("assistant", "model")
+_OTHER_ROLES = ("system", "user", "tool")
 _MAX_NAMES_SHOWN = 20
 
 
@@ -77,10 +79,7 @@ class Columns:
         if listed and not value:
             raise row.error(f"the list in {name} is empty.")
         for index, item in enumerate(value if listed else [value]):
-            text = _response_text(item)
-            if text is None:
-                raise row.error(f"{name} must hold text or chat messages, not {type(item).__name__}.")
-            yield (index if listed else None), text
+            yield (index if listed else None), _response_text(row, name, item)
 
     def group(self, row: Row) -> str | None:
         value = self._optional(row, "group")
@@ -115,6 +114,11 @@ def whole_number(row: Row, *names: str) -> int | None:
     return int(text)
 
 
+def is_true(row: Row, name: str) -> bool:
+    """A table has only text: `TRUE` from a spreadsheet, `True` or `1` from pandas."""
+    return str(row.optional(name)).strip().lower() in ("true", "1", "1.0")
+
+
 def split(row: Row) -> Split:
     return _SPLITS.get(str(row.optional("split")).lower(), "train")
 
@@ -143,13 +147,18 @@ def _is_message(item: Any) -> bool:
     return all(isinstance(part.get("text") or "" if isinstance(part, Mapping) else part, str) for part in parts)
 
 
-def _response_text(value: Any) -> str | None:
-    """Text, or what the assistant said in a chat; None for anything else."""
+def _response_text(row: Row, name: str, value: Any) -> str:
+    """Text, or what the policy said in a chat."""
     value = _numbers_as_text(value)
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    if not _is_chat(value):
-        return None
-    return "\n".join(prompt_text([message]) for message in value if message.get("role", "assistant") == "assistant")
+    messages = [value] if _is_message(value) else value
+    if not _is_chat(messages):
+        raise row.error(f"{name} must hold text or chat messages, not {type(value).__name__}.")
+    roles = [str(message.get("role") or "assistant").lower() for message in messages]
+    said = [prompt_text([message]) for role, message in zip(roles, messages, strict=True) if role in _POLICY_ROLES]
+    if not said and (unknown := [role for role in roles if role not in _OTHER_ROLES]):
+        raise row.error(f"{name} has no message with the role 'assistant'. Is {unknown[0]!r} the policy? Rename it.")
+    return "\n".join(said)

@@ -29,6 +29,9 @@ _SHORTENED_NUMBER = re.compile(r"-?\d[.,]\d{4,5}E\+(1[1-9]|[2-9]\d)")
 _SCIENTIFIC_NUMBER = re.compile(r"-?\d(\.\d+)?E[-+]\d\d")
 # Not (3), which is as likely to be the third choice.
 _ACCOUNTING_NUMBER = re.compile(r"\(\d+\.\d+\)|\d+(\.\d+)?-")
+# What a spreadsheet makes of 1/2 or 3/40.
+_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_SHEET_DATE = re.compile(rf"\d\d?-{_MONTH}|{_MONTH}-\d\d")
 _COMMA_NUMBER = re.compile(r"[-+]?\d[\d.]*,\d+(E[-+]\d\d)?")
 
 
@@ -110,6 +113,11 @@ class DelimitedRows:
         if _SHORTENED_NUMBER.fullmatch(cell):
             raise self._error(
                 f"a spreadsheet may have rounded the {name} to {cell!r}. Format the column as text, with every digit."
+            )
+        if _SHEET_DATE.fullmatch(cell):
+            raise self._error(
+                f"a spreadsheet may have turned a fraction into the {name} {cell!r}. "
+                "Format the column as text and enter it again; write a real date without the hyphen."
             )
         if _ACCOUNTING_NUMBER.fullmatch(cell):
             raise self._error(f"the {name} {cell!r} may be a negative number. Write it with a minus sign, or bare.")

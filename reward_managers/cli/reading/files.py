@@ -32,6 +32,8 @@ _REFUSED = {
     b"\xfd7zXZ": "compressed with xz. Pipe it in with xzcat",
     b"BZh9": "compressed with bzip2. Pipe it in with bzcat",
     b"\x1f\x8b": "gzipped twice. Pipe it in with zcat",
+    b"ARROW1": "an Arrow or Feather file. Save it as Parquet",
+    b"\xff\xff\xff\xff": "an Arrow stream, as `save_to_disk` writes it. Use the data set's `to_parquet`",
     b"SQLite format 3": "a ledger, which is read only from its own path",
     b"version https://": "a Git LFS pointer. Fetch the data with `git lfs pull`",
 }

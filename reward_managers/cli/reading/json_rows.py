@@ -5,7 +5,8 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from reward_managers.cli.reading.rows import MAX_ROW_SIZE, Row, fold, too_large
+from reward_managers.cli.reading.json_tables import columnar_rows, wrapped_rows
+from reward_managers.cli.reading.rows import MAX_ROW_SIZE, Row, too_large
 from reward_managers.cli.reading.text import Text
 from reward_managers.errors import InputError
 
@@ -26,15 +27,22 @@ _DECODER = json.JSONDecoder(parse_int=_integer)
 
 
 def json_rows(text: Text, key_columns: Collection[str]) -> Iterator[Row]:
-    """Every object of the file. A list stands for its items, and so does an object that only wraps one."""
+    """Every object of the file. A list stands for its items, and an object that holds a table for its rows."""
     cursor = _Cursor(text)
+    is_first = True
     while character := cursor.next_character():
         if character == "[":
             yield from _list_items(cursor)
         elif character == "#" or cursor.starts_with("//"):
             cursor.skip_line()
         else:
-            yield from _unwrapped(cursor.row(), key_columns)
+            row = cursor.row()
+            rows = wrapped_rows(row, key_columns)
+            # Among other rows, an object of lists is a row: several responses, say, and several accepted answers.
+            if rows is None and is_first and (columns := columnar_rows(row)) and not cursor.next_character():
+                rows = columns
+            is_first = False
+            yield from rows or [row]
 
 
 def _list_items(cursor: "_Cursor") -> Iterator[Row]:
@@ -49,27 +57,6 @@ def _list_items(cursor: "_Cursor") -> Iterator[Row]:
         elif cursor.next_character() not in ("]", ""):
             raise cursor.error("this is not valid JSON: expecting ',' or ']' after a row.")
     cursor.advance(1)
-
-
-def _unwrapped(row: Row, key_columns: Collection[str]) -> Iterator[Row]:
-    """The rows in `{"data": [...]}`, or else the row itself."""
-    if _has_any(row.values, key_columns):
-        yield row
-        return
-    lists = {key: items for key, items in row.values.items() if isinstance(items, list) and items}
-    tables = [key for key, items in lists.items() if all(_has_any(item, key_columns) for item in items)]
-    if len(tables) > 1:
-        raise row.error(f"both {tables[0]!r} and {tables[1]!r} hold rows. Keep one list in a file.")
-    if not tables:
-        yield row
-        return
-    items = lists[tables[0]]
-    for number, item in enumerate(items, 1):
-        yield Row(item, f"{row.where}, item {number} of {tables[0]!r}", row.size // len(items))
-
-
-def _has_any(value: Any, key_columns: Collection[str]) -> bool:
-    return isinstance(value, dict) and any(fold(key) in key_columns for key in value)
 
 
 class _Cursor:

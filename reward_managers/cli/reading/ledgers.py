@@ -11,6 +11,8 @@ from reward_managers.errors import ConfigError, InputError, LedgerError
 if TYPE_CHECKING:
     from reward_managers.ledger.client import Recorder
 
+ROW_ID_PREFIX = "row-"
+"""Starts the ids that `score` gives to a file's rows in a ledger."""
 # These describe the old scoring, and would pass for the new one's.
 _STALE = ("components", "seconds", "version")
 
@@ -54,16 +56,18 @@ def why_unscorable(row: Row, needs_prompt: bool) -> str | None:
     return "no prompt was stored" if needs_prompt and row.values.get("prompt") is None else None
 
 
-def refuse_same_run(ledger: str, run: str | None, recorder: "Recorder") -> None:
-    """New records would supersede those being read."""
-    from reward_managers.ledger.reading import open_ledger
+def refuse_to_replace(recorder: "Recorder", path: str, run_read: str | None) -> None:
+    """New records supersede a run's own, and a trainer's overrides, pasted whole, name the run that it recorded."""
+    from reward_managers.ledger.listing import RolloutQuery
+    from reward_managers.ledger.reading import locate, open_ledger
 
-    if recorder.ledger not in (ledger.rstrip("/"), str(Path(ledger).resolve())):
-        return
-    with closing(open_ledger(ledger)) as source:
-        read = [run] if run else [info["name"] for info in source.runs()]
-    if recorder.run in read:
+    with closing(open_ledger(recorder.ledger)) as ledger:
+        if all(info["name"] != recorder.run for info in ledger.runs()):
+            return
+        (first,) = ledger.rollouts(recorder.run, RolloutQuery(limit=1, text=False))["rollouts"]
+    is_read = is_ledger(path) and locate(path) == recorder.ledger and run_read in (None, recorder.run)
+    if is_read or not first["rollout_id"].startswith(ROW_ID_PREFIX):
         raise ConfigError(
-            f"The new rewards would replace the run {recorder.run!r} that is being read. "
+            f"The new rewards would replace the run {recorder.run!r} in {recorder.ledger}. "
             "Name another run with reward.reward_kwargs.run, or set reward.reward_kwargs.ledger=null."
         )

@@ -25,7 +25,7 @@ def parquet_rows(file: IO[bytes], name: str) -> Iterator[Row]:
                     if batch.slice(index, 1).nbytes > MAX_ROW_SIZE:
                         raise too_large(f"{name}, row {number + index + 1}")
             size = batch.nbytes // max(1, len(batch))
-            for values in batch.to_pylist():
+            for values in _with_short_floats(batch).to_pylist():
                 number += 1
                 yield Row(values, f"{name}, row {number}", size, share=number / n_rows)
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -38,3 +38,12 @@ def _batches(parquet: Any) -> Iterator[Any]:
         group = parquet.metadata.row_group(index)
         rows = _BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)
         yield from parquet.iter_batches(max(1, min(rows, _MAX_BATCH_ROWS)), row_groups=[index], use_threads=False)
+
+
+def _with_short_floats(batch: Any) -> Any:
+    """Widened directly, a float32 ground truth of 0.1 would be 0.10000000149, which no response says."""
+    columns = [
+        column.cast(pyarrow.string()).cast(pyarrow.float64()) if column.type == pyarrow.float32() else column
+        for column in batch.columns
+    ]
+    return pyarrow.RecordBatch.from_arrays(columns, batch.schema.names)
