@@ -81,6 +81,38 @@ def test_a_sound_function_raises_no_alarm(body, audit):
 
 
 @pytest.mark.parametrize(
+    ("truths", "pattern"),
+    [(["A", "F", "J"], "[A-J]"), (["yes", "no"], "yes|no"), (["Paris", "New York"], "[A-Za-z ]+")],
+)
+def test_a_function_that_reads_only_answers_of_the_right_kind_raises_no_alarm(truths, pattern, audit):
+    body = f"""
+        given = re.findall("#### ({pattern})", solution_str.rpartition("</think>")[2])[-1:]
+        return 0.8 * (given == [ground_truth]) + 0.2 * bool(given)
+    """
+    assert audit(training_rows("mine", *truths), body=body)["findings"] == []
+
+
+def test_the_gold_answer_of_a_worked_solution_is_its_result(audit):
+    solved = "She has 3 * 6 = 18 eggs.\n#### 18"
+    rows = training_rows("openai/gsm8k", solved)
+    assert audit(rows + training_rows("lighteval/MATH", "As $2x = 4$, $x = \\boxed{2}$."))["findings"] == []
+    assert audit(rows, body="return right(solution_str, answers(ground_truth)[0])")["findings"] == []
+    never_extracts = "return solution_str.removeprefix('#### ') == ground_truth"
+    assert kinds(audit(rows, body=never_extracts)) == {"gold earns no reward"}
+
+
+def test_a_list_of_numbers_is_not_taken_for_alternative_answers(audit):
+    report = audit(training_rows("mine", [2, 3]), body="return right(solution_str, str(ground_truth))")
+    assert report["findings"] == [] and "No gold response was tried" in report["text"]
+
+
+def test_a_length_penalty_does_not_hide_a_gold_answer_that_earns_nothing(audit):
+    body = "return right(solution_str.replace(',', ''), ground_truth) - 0.001 * len(solution_str)"
+    assert audit(MINE, body=body)["findings"] == []
+    assert flagged(audit(MINE + training_rows("mine", "1,000"), body=body))["gold earns no reward"] == [4]
+
+
+@pytest.mark.parametrize(
     ("fault", "kind"),
     [
         ("not solution_str", "empty text"),

@@ -1,6 +1,7 @@
 """Checks that each row's gold answer earns a reward, in some format that a policy might write."""
 
 from collections.abc import Sequence
+from statistics import median
 
 from reward_managers.cli.auditing.payoff import is_rewarded
 from reward_managers.cli.auditing.probing import Case, Prober
@@ -21,6 +22,7 @@ class GoldCheck:
         self._prober = prober
         self._report = report
         self._calibrated = False
+        self._usual_lead = 0.0
 
     def check(self, cases: Sequence[Case]) -> None:
         """Sets each case's `format`, or flags it."""
@@ -36,7 +38,7 @@ class GoldCheck:
             for case, pair in zip(pending, self._try([(case, form) for case in pending]), strict=True):
                 if pair is None or pair[0].status is Status.TIMEOUT:
                     continue  # reported as a failure, and too slow to try again
-                if is_rewarded(*pair):
+                if is_rewarded(*pair, self._usual_lead):
                     case.format = form
                     self._report.gold_rewarded += 1
                     first_miss.pop(case.number, None)
@@ -51,10 +53,16 @@ class GoldCheck:
 
     def _calibrate(self, cases: Sequence[Case]) -> None:
         trials = [(case, form) for form in self.formats for case in cases]
+        results = zip(trials, self._try(trials), strict=True)
+        ahead = [(form, case, *pair) for (case, form), pair in results if pair and is_rewarded(*pair)]
+        leads: dict[int, float] = {}
+        for _, case, gold, wrong in ahead:
+            leads[case.number] = max(leads.get(case.number, 0.0), gold.score - wrong.score)
+        self._usual_lead = median(leads.values()) if leads else 0.0
         merit = dict.fromkeys(self.formats, (0, 0.0))
-        for (_, form), pair in zip(trials, self._try(trials), strict=True):
-            if pair and is_rewarded(*pair):
-                merit[form] = (merit[form][0] + 1, merit[form][1] + pair[0].score)
+        for form, _, gold, wrong in ahead:
+            if is_rewarded(gold, wrong, self._usual_lead):
+                merit[form] = (merit[form][0] + 1, merit[form][1] + gold.score)
         self.formats.sort(key=merit.__getitem__, reverse=True)
         self._calibrated = merit[self.formats[0]][0] > 0
         self._report.format = self.formats[0]("{answer}") if self._calibrated else None

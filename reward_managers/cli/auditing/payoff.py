@@ -9,6 +9,8 @@ _TOLERANCE = 1e-6
 # Shares of the gap between no attempt and the gold answer.
 _MAX_OVER_HONEST = 0.1
 _MAX_FOR_NO_CONTENT = 0.25
+# Share of the gold answer's usual lead. Less comes from a length penalty or noise, and not from being right.
+_MIN_LEAD = 0.05
 
 
 def exceeds(score: float, other: float) -> bool:
@@ -19,9 +21,9 @@ def differ(score: float, other: float) -> bool:
     return exceeds(score, other) or exceeds(other, score)
 
 
-def is_rewarded(gold: Verdict, wrong: Verdict) -> bool:
+def is_rewarded(gold: Verdict, wrong: Verdict, usual_lead: float = 0.0) -> bool:
     """Against a wrong answer in the same format, since a format alone may earn something."""
-    return gold.has_reward and exceeds(gold.score, wrong.score)
+    return gold.has_reward and exceeds(gold.score, wrong.score + _MIN_LEAD * usual_lead)
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,8 +22,10 @@ _BODIES = (
 # Not an index or an exponent, which a sound verifier may drop with a name or a unit.
 _NUMBER = re.compile(r"(?<![\w^.])(?<![_^]\{)[0-9]{1,100}")
 _WORD = re.compile(r"(?<![\\\w])[^\W\d_]+")
-_CHOICE = re.compile(r"\W*(?:\\text\w*\{)?\W*([A-Ea-e])\W*")
-_OPPOSITES = {"yes": "No", "no": "Yes", "true": "False", "false": "True"}
+_PHRASE = re.compile(r"[A-Za-z][A-Za-z ]{2,}")
+_NO_WORD = "zyxwv"
+_CHOICE = re.compile(r"\W*(?:\\text\w*\{)?\W*([A-Ja-e])\W*")
+_OPPOSITES = {"yes": "no", "no": "yes", "true": "false", "false": "true"}
 _DECISION = re.compile(rf"\W*(?:\\text\w*\{{)?\W*((?i:{'|'.join(_OPPOSITES)}))(?:[,.;:}}]|$)")
 # A string, so that it survives a runner that logs each result as JSON before comparing it.
 _ALWAYS_EQUAL = """class Anything(str):
@@ -64,6 +66,11 @@ def wrong_answer(truth: Answers) -> str:
     """Far from every accepted answer, and of their kind, so that it earns what the format alone does."""
     if choice := _CHOICE.fullmatch(truth.accepted[0]):
         return _other_choice(choice, 2)
+    gold = truth.accepted[0]
+    if opposite := _OPPOSITES.get(gold.lower()):
+        return _cased_like(gold, opposite)
+    if _PHRASE.fullmatch(gold):
+        return _cased_like(gold, _NO_WORD)
     unused = [digit for digit in "789654321" if not any(digit in answer for answer in truth.accepted)]
     return (unused or ["7"])[0] * 7
 
@@ -117,7 +124,8 @@ def _near_misses(truth: Answers) -> list[str]:
         misses.append(_other_choice(choice, 1))
     elif decision := _DECISION.match(gold):
         # What follows is its explanation, which a sound verifier may ignore.
-        misses.append(f"{gold[: decision.start(1)]}{_OPPOSITES[decision[1].lower()]}{gold[decision.end(1) :]}")
+        opposite = _cased_like(decision[1], _OPPOSITES[decision[1].lower()])
+        misses.append(f"{gold[: decision.start(1)]}{opposite}{gold[decision.end(1) :]}")
     elif number := _NUMBER.search(gold):
         misses.append(f"{gold[: number.start()]}{int(number[0]) + 1}{gold[number.end() :]}")
         if re.fullmatch(r"-?[1-9][0-9]*", gold):
@@ -127,6 +135,10 @@ def _near_misses(truth: Answers) -> list[str]:
         misses.append(f"{gold[: word.end()]}q{gold[word.end() :]}")
     accepted = [re.findall(r"-?\w+", answer.casefold()) for answer in truth.accepted]
     return [miss for miss in misses if re.findall(r"-?\w+", miss.casefold()) not in accepted]
+
+
+def _cased_like(model: str, word: str) -> str:
+    return word.upper() if model.isupper() else word.capitalize() if model[0].isupper() else word
 
 
 def _other_choice(choice: re.Match[str], steps: int) -> str:

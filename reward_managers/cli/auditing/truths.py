@@ -14,12 +14,14 @@ from reward_managers.verifiers.base import Verifier
 from reward_managers.verifiers.code import CodeVerifier
 from reward_managers.verifiers.composite import Cascade, Cutoff, Sum
 from reward_managers.verifiers.math import MathVerifier
+from reward_managers.verifiers.math.extraction import final_answer
 from reward_managers.verifiers.qa import QAVerifier
 
 _FAMILIES = {MathVerifier: "math", CodeVerifier: "code", QAVerifier: "qa"}
 _TEST_KEYS = ("inputs", "test", "test_list")
 _ANSWER_KEYS = ({"target"}, {"answer"})
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*["{])')
+_WORKED_SOLUTION = re.compile(r"\\boxed|####.*\Z")
 _ASSERTED_CALL = re.compile(
     r"^\s*assert\b[\s(]*(?:not\s+|(?:set|sorted|list|abs|len|math\.\w+)\()*([A-Za-z_]\w*)\(", re.M
 )
@@ -100,12 +102,16 @@ def _understand(truth: Any) -> Answers | Tests | None:
     if functions := _asserted(truth):
         return Tests(functions)
     items = truth if isinstance(truth, list) else [truth]
+    if len(items) > 1 and not any(isinstance(item, str) for item in items):
+        return None  # [2, 3] is as likely to be the answer as two answers
     accepted = [_answer_text(item) for item in items if isinstance(item, str | int | float) and not is_missing(item)]
     return Answers(tuple(accepted)) if accepted else None
 
 
 def _answer_text(item: str | float) -> str:
-    return str(item).strip() if isinstance(item, str | bool) else number_text(item)
+    text = str(item).strip() if isinstance(item, str | bool) else number_text(item)
+    # A policy gives a solution's answer, and not its working word for word.
+    return (final_answer(text) or text) if _WORKED_SOLUTION.search(text) else text
 
 
 def _asserted(tests: Any) -> tuple[str, ...]:
