@@ -58,7 +58,7 @@ def create_app(store: Store, *, token: str | None, loopback_host: str | None) ->
     def gauges() -> Response:
         return Response(prometheus.exposition(store), media_type=prometheus.CONTENT_TYPE)
 
-    @app.get("/healthz")
+    @app.api_route("/healthz", methods=["GET", "HEAD"])
     async def health() -> Response:
         return _json({"status": "ok", "version": __version__})
 
@@ -88,7 +88,7 @@ def serve(path: str | Path, host: str, port: int, on_listening: Callable[[str], 
         raise ConfigError(f"cannot listen on {host} port {port}: {error.strerror}. Try another --port.") from error
     # asyncio sets this only on sockets that it made. Without it, a small reply waits 40 ms for an acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    with listener, closing(Store(path)) as store:
+    with listener, closing(_open(path)) as store:
         app = create_app(store, token=token, loopback_host=host.lower() if loopback else None)
         config = uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=5)
         server = uvicorn.Server(config)
@@ -97,6 +97,13 @@ def serve(path: str | Path, host: str, port: int, on_listening: Callable[[str], 
             signal.signal(stop, server.handle_exit)
         on_listening(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         server.run([listener])
+
+
+def _open(path: str | Path) -> Store:
+    try:
+        return Store(path)
+    except LedgerError as error:
+        raise ConfigError(f"--db: {error}") from error
 
 
 async def _read_body(request: Request) -> bytes:

@@ -17,6 +17,7 @@ MAX_NAME_CHARS = 512
 MAX_NOTE_CHARS = 10_000
 MAX_TEXT_CHARS = 500_000
 MAX_COMPONENTS = 256
+MAX_TRACES = 10_000
 MAX_DEPTH = 32
 MAX_INTEGER = 2**53 - 1  # the last that every language reads exactly from JSON
 MAX_NUMBER = 1e100  # so that no sum of rewards overflows
@@ -108,7 +109,7 @@ class Record(TypedDict, total=False):
     answer: _Note | None
     components: Annotated[dict[_Name, _Number], Field(max_length=MAX_COMPONENTS)] | None
     seconds: Annotated[float, Field(allow_inf_nan=False, ge=0, le=MAX_NUMBER)] | None
-    traces: Annotated[list[TraceRecord], Field(max_length=10_000)] | None
+    traces: Annotated[list[TraceRecord], Field(max_length=MAX_TRACES)] | None
     version: _Name | None
     prompt: _Text | None
     response: _Text | None
@@ -153,12 +154,32 @@ def parse_records(body: bytes) -> list[Record]:
         try:
             record = _validate(item)
         except ValidationError as error:
+            # Listing a million errors takes pydantic seconds, in which the daemon would answer nobody.
+            if surplus := _surplus(item):
+                raise InputError(f"records[{index}].{surplus}") from None
             problems = error.errors(include_url=False)[:3]
             raise InputError("; ".join(_describe(index, problem) for problem in problems)) from None
         if contradiction := _contradiction(record):
             raise InputError(f"records[{index}].{contradiction}")
         records.append(record)
     return records
+
+
+def _surplus(item: Any) -> str | None:
+    """An unknown field or too many components: the faults that a record can have any number of."""
+    if not isinstance(item, dict):
+        return None
+    components, traces = item.get("components"), item.get("traces")
+    if isinstance(components, dict) and len(components) > MAX_COMPONENTS:
+        return f"components: has {len(components):,} names; the limit is {MAX_COMPONENTS}"
+    objects = [("", item, Record.__annotations__)]
+    for number, trace in enumerate(traces[:MAX_TRACES] if isinstance(traces, list) else ()):
+        objects.append((f"traces[{number}].", trace, TraceRecord.__annotations__))
+    for path, fields, known in objects:
+        for name in fields if isinstance(fields, dict) else ():
+            if name not in known:
+                return f"{path}{name[:60]}: is not a known field.{suggestion(name[:60], known)}"
+    return None
 
 
 def _contradiction(record: Record) -> str | None:
@@ -178,9 +199,6 @@ def _describe(index: int, problem: Any) -> str:
     path = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in problem["loc"])
     if problem["type"] == "missing":
         text = "is required"
-    elif problem["type"] == "extra_forbidden":
-        known = Record if len(problem["loc"]) == 1 else TraceRecord
-        text = f"is not a known field.{suggestion(problem['loc'][-1][:60], known.__annotations__)}"
     elif problem["type"] == "value_error":
         text = str(problem["ctx"]["error"])
     elif problem["type"] in ("less_than_equal", "greater_than_equal"):

@@ -86,6 +86,8 @@ def test_records_go_in_once_and_come_out_with_their_metrics(local, run):
         ({"x" * 9999: 1}, "xxx"),
         ({"traces": [TRACE, {"prompt_tokens": 1}]}, "traces[1].response_tokens: is required"),
         ({"traces": [TRACE | {"prompt_tokens": -1}]}, "traces[0].prompt_tokens"),
+        ({"traces": [TRACE, TRACE | {"truncate": True}]}, "traces[1].truncate: is not a known field. Did you mean"),
+        ({"components": dict.fromkeys(range(257), "x")}, "components: has 257 names"),
         ({"traces": [TRACE] * 10_001}, "traces"),
         ({"components": {"acc": float("nan")}}, "components.acc"),
         ({"seconds": float("inf")}, "seconds"),
@@ -209,6 +211,16 @@ def test_the_command_names_a_port_in_use(tmp_path, capsys):
         taken.listen()
         assert main(["daemon", "--db", str(tmp_path / "ledger.db"), "--port", str(taken.getsockname()[1])]) == 2
     assert "--port" in capsys.readouterr().err
+
+
+def test_the_command_takes_a_file_that_cannot_be_made_for_bad_usage(tmp_path, capsys):
+    (tmp_path / "file").touch()
+    assert main(["daemon", "--db", str(tmp_path / "file" / "ledger.db"), "--port", "0"]) == 2
+    assert "--db: cannot open" in capsys.readouterr().err
+
+
+def test_health_answers_a_load_balancers_head_request(public):
+    assert public.head("/healthz").status_code == 200
 
 
 @pytest.mark.slow

@@ -4,7 +4,6 @@ import json
 import os
 import socket
 import subprocess
-import sys
 import threading
 import time
 from contextlib import closing, contextmanager
@@ -14,10 +13,10 @@ import uvicorn
 from reward_managers.ledger.daemon import create_app
 from reward_managers.ledger.listing import RolloutQuery
 from reward_managers.types import Origin, Sample, Status, Trace, Verdict
+from tests.support.cli import COMMAND
 
 PATIENCE = 120
 TRACE = {"prompt_tokens": 80, "response_tokens": 212}
-COMMAND = [sys.executable, "-c", "import sys; from reward_managers.cli.main import main; sys.exit(main())"]
 
 
 def announced(rollout_id, **fields):
