@@ -1,4 +1,9 @@
-"""Whether `score` streams: ten times the rows should cost ten times the time, and the same memory."""
+"""Whether `score` streams: ten times the rows should cost ten times the time, and the same memory.
+
+Run: python -m benchmarks.files [--rows N]
+
+The rows are generated: a data set repeated to this size would compress and cache as real rollouts do not.
+"""
 
 import argparse
 import csv
@@ -14,9 +19,10 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 
+from benchmarks.data import Row
 from reward_managers.cli.display import table
 
-Rows = list[dict[str, str]]
+Rows = list[Row]
 
 # One row first, so that imports are not timed. The peak is from /proc, since getrusage's includes the parent's.
 _MEASURE = """
@@ -77,7 +83,6 @@ def measure(one_row: Path, path: Path, count: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000, help="of the smaller file")
-    parser.add_argument("--data", help="accepted as by the other benchmarks; the rows here are generated")
     small = parser.parse_args().rows
     rows = make_rows(10 * small)
     results = []
