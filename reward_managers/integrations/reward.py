@@ -4,17 +4,20 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from reward_managers.config import Options, plain, suggestion
 from reward_managers.errors import ConfigError
 from reward_managers.managers.decoding import Decoder
-from reward_managers.scoring.build import compose, lookup, options_from_verl, scorer_from_config
+from reward_managers.scoring.build import MANAGER_NAMES, compose, lookup, options_from_verl, scorer_from_config
 from reward_managers.scoring.scorer import Scorer
-from reward_managers.types import Status, Verdict
+from reward_managers.types import Status, Trace, Verdict
 from reward_managers.verifiers.base import Verifier
 
 Reward = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Mapping[Any, Any] | Scorer
 """What the command line takes, which is overrides and at most one YAML file; or a config with verl's keys."""
 
 _STATUSES = [status for status in Status if status is not Status.MISSING]
+_SECTIONS = ("reward_kwargs", "reward_manager", "custom_reward_function")
+_TYPO_SIMILARITY = 0.8
 
 
 def as_scorer(reward: Reward, compute_score: Callable[..., Any] | None, peers: int, nodes: int) -> Scorer:
@@ -33,12 +36,13 @@ def as_scorer(reward: Reward, compute_score: Callable[..., Any] | None, peers: i
         penalize_overlong=lookup(config, "reward.reward_manager.name") == "dapo",
         peers=peers,
         nodes=nodes,
-        function_kwargs=lookup(config, "reward.custom_reward_function.reward_kwargs"),
+        function_kwargs=plain(lookup(config, "reward.custom_reward_function.reward_kwargs")),
     )
 
 
 def _config(reward: Any) -> Any:
     if isinstance(reward, Mapping) and "reward" in reward:
+        _check_layout(reward)
         return reward
     words = reward if isinstance(reward, list | tuple) else [reward]
     if not all(isinstance(word, str | os.PathLike) for word in words):
@@ -51,6 +55,25 @@ def _config(reward: Any) -> Any:
     if len(files) > 1:
         raise ConfigError(f"A reward has at most one YAML file beside its key=value overrides, not {files}.")
     return compose(overrides, *files)
+
+
+def _check_layout(config: Mapping[Any, Any]) -> None:
+    """A key in the wrong place would leave its default in force. Keys unlike ours may be verl's, and are left alone."""
+    section = lookup(config, "reward")
+    if not isinstance(section, Mapping):
+        raise ConfigError(f"reward must be a mapping with verl's keys, not {section!r}.")
+    if isinstance(config.get("reward_manager"), str):
+        raise ConfigError("In a config, the manager is named by reward.reward_manager.name, not by reward_manager.")
+    for key in section:
+        if key in _SECTIONS:
+            if not isinstance(value := lookup(config, f"reward.{key}"), Mapping | None):
+                raise ConfigError(f"reward.{key} must be a mapping, not {value!r}.")
+        elif key in Options.model_fields:
+            raise ConfigError(f"reward: unknown key {key!r}. Did you mean 'reward.reward_kwargs.{key}'?")
+        elif hint := suggestion(str(key), _SECTIONS, _TYPO_SIMILARITY):
+            raise ConfigError(f"reward: unknown key {key!r}.{hint}")
+    if (name := lookup(config, "reward.reward_manager.name")) not in (None, *MANAGER_NAMES):
+        raise ConfigError(f"reward.reward_manager.name must be one of {', '.join(MANAGER_NAMES)}, not {name!r}.")
 
 
 def unwrapped(verifier: Verifier) -> Verifier:
@@ -66,6 +89,11 @@ def decoded(decoder: Decoder, ids: Sequence[int]) -> tuple[str, str | None]:
         return decoder.decode(ids), None
     except Exception as error:
         return "", f"decoding raised {error!r}"
+
+
+def traces(prompt_tokens: int, response_tokens: int, truncated: bool) -> tuple[Trace, ...]:
+    """For the ledger. As in verl, a rollout with no tokens has none."""
+    return (Trace(prompt_tokens, response_tokens, truncated),) if response_tokens else ()
 
 
 def totals(scorer: Scorer, verdicts: Sequence[Verdict]) -> dict[str, float]:

@@ -91,3 +91,26 @@ def test_misuse():
         ConfiguredReward(["reward.custom_reward_function.path=mine.py"], compute_score=len)
     with pytest.raises(ConfigError, match="compute_score_timeout"):
         ConfiguredReward(["reward.reward_kwargs.compute_score_timout=1"], compute_score=lambda *_: 1)
+
+
+@pytest.mark.parametrize("compute_score", [None, lambda *_: 1])
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"reward": {"reward_kwarg": {"verifiers": "math"}}}, "Did you mean 'reward_kwargs'"),
+        ({"reward": {"verifiers": "math"}}, "reward.reward_kwargs.verifiers"),
+        ({"reward": {"reward_manager": "dapo"}}, "reward.reward_manager must be a mapping"),
+        ({"reward": {"custom_reward_function": "mine.py"}}, "custom_reward_function must be a mapping"),
+        ({"reward": {"reward_manager": {"name": "dappo"}}}, "dappo"),
+        ({"reward": {}, "reward_manager": "dapo"}, "reward.reward_manager.name"),
+        ({"reward": "math"}, "reward must be a mapping"),
+    ],
+)
+def test_a_mistake_in_a_config_is_not_passed_over(config, cause, compute_score):
+    with pytest.raises(ConfigError, match=cause):
+        ConfiguredReward(config, compute_score=compute_score)
+
+
+def test_a_config_may_have_verls_other_keys():
+    config = {"reward": {"num_workers": 8, "reward_model": {"enable": False}, "reward_kwargs": None}, "trainer": {}}
+    assert call(ConfiguredReward(config, tokenizer=Letters()), ["#### 7", "#### 8"], **GSM8K) == [1, 0]

@@ -2,13 +2,14 @@
 
 import math
 import statistics
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from reward_managers.errors import ConfigError, InputError
-from reward_managers.integrations.trl import RolloutRewards
+from reward_managers.integrations.trl import ConfiguredReward, RolloutRewards
 from reward_managers.ledger.reading import read_rollouts
 from tests.support.generation import Letters
 
@@ -187,3 +188,34 @@ def test_a_resumed_run_replaces_its_steps(ledger):
         ask(rewards)
         rewards.close()
     assert [(row["attempt"], row["reward"]) for row in read_rollouts(ledger)] == [(1, 1)] * 4
+
+
+def test_training_again_with_the_same_object_is_a_new_attempt(ledger):
+    rewards = RolloutRewards(returning(reward=VALUES), ledger=ledger)
+    for step in (0, 1, 2, 1, 1):
+        rewards.rollout_func(PROMPTS, SimpleNamespace(state=SimpleNamespace(global_step=step)))
+        ask(rewards)
+    rewards.close()
+    counts = Counter((row["step"], row["attempt"]) for row in read_rollouts(ledger))
+    assert counts == {(1, 0): 4, (2, 1): 8, (3, 0): 4}
+
+
+def test_two_rewards_cannot_record_the_same_rollouts_in_one_run(ledger):
+    with ConfiguredReward([f"reward.reward_kwargs.ledger={ledger}"]) as other:
+        with pytest.raises(ConfigError, match="run of its own"):
+            RolloutRewards(returning(), other, ledger=ledger)
+        same, apart = (RolloutRewards(returning(reward=VALUES), ledger=ledger, run=run) for run in ("default", "env"))
+        with pytest.raises(ConfigError, match="run of its own"):
+            same.rollout_func(PROMPTS, SimpleNamespace(reward_funcs=[same.reward_func, other]))
+        apart.rollout_func(PROMPTS, SimpleNamespace(reward_funcs=[apart.reward_func, other, len]))
+        assert ask(apart) == VALUES
+        apart.close()
+
+
+def test_without_tokens_to_match_by_reordered_rows_are_refused():
+    rewards = RolloutRewards(returning(reward=VALUES))
+    rewards.rollout_func(PROMPTS)
+    assert ask(rewards, completion_ids=None) == VALUES
+    rewards.rollout_func(PROMPTS)
+    with pytest.raises(InputError, match="do not match"):
+        ask(rewards, [2, 1, 3, 0], completion_ids=None)

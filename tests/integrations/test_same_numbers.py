@@ -121,6 +121,7 @@ def test_every_host_gives_and_records_the_same_numbers(host, cluster, tokenizer,
     assert rewards == [reward for *_, reward in CASES]
     recorded = [(row["data_source"], row["status"], row["reward"]) for row in read_rollouts(ledger)]
     assert sorted(recorded) == sorted((source, status, reward) for source, _, status, reward in CASES)
+    assert all(row["n_traces"] == (row["status"] != "empty") for row in read_rollouts(ledger))
 
 
 def test_the_ray_recipe(cluster, pytestconfig):

@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import threading
 
+import numpy as np
 import pytest
 
 from reward_managers.errors import ConfigError, GenerationError, InputError, ScoringError
@@ -213,6 +214,13 @@ def test_the_ledger_has_every_sample_also_the_lost_ones(ledger):
     assert rows[1]["traces"] == [{"prompt_tokens": 3, "response_tokens": 1, "truncated": True}]
 
 
+def test_a_prompt_may_be_an_array_of_messages_as_in_a_parquet_file(ledger):
+    prompt = np.array([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Well?"}])
+    options = [THREAD, f"reward.reward_kwargs.ledger={ledger}", "reward.reward_kwargs.ledger_text_chars=99"]
+    generate(request(said("yes"), prompt=prompt), options)
+    assert [row["prompt"] for row in read_rollouts(ledger)] == ["system: Be brief.\n\nuser: Well?"]
+
+
 def test_misuse():
     async def twice(generator, engine):
         first = asyncio.create_task(generator.generate(request(hang, request_id="same")))
@@ -230,3 +238,5 @@ def test_misuse():
         Request("What is 2+2?", "quiz", "4")
     with pytest.raises(InputError, match="'eval'"):
         request(hang, split="eval")
+    with pytest.raises(InputError, match=r"stop, length.*not 'eos_token'"):
+        Completion([1], "eos_token")

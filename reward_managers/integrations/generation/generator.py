@@ -12,10 +12,10 @@ from typing import Any
 from reward_managers.errors import ConfigError, GenerationError, InputError, RewardManagersError
 from reward_managers.integrations.generation.metrics import reward_metrics
 from reward_managers.integrations.generation.types import Completion, Engine, Request, ScoredGroup
-from reward_managers.integrations.reward import Reward, as_scorer, decoded
+from reward_managers.integrations.reward import Reward, as_scorer, decoded, traces
 from reward_managers.managers.decoding import Decoder
 from reward_managers.scoring.prompts import prompt_text
-from reward_managers.types import Origin, Sample, Trace
+from reward_managers.types import Origin, Sample
 
 logger = logging.getLogger(__name__)
 
@@ -151,7 +151,7 @@ class ScoredGenerator:
         except RewardManagersError:
             raise
         except (Exception, SystemExit) as error:  # a SystemExit that leaves a task ends its loop
-            raise GenerationError(f"Request {request.request_id} failed: {_describe(error)}") from error
+            raise GenerationError(f"Request {request.request_id} failed: {describe(error)}") from error
 
     def _as_trained_on(self, completion: Completion) -> Completion:
         """A trainer gives an empty response that stopped its EOS, so that is what must be scored."""
@@ -162,20 +162,21 @@ class ScoredGenerator:
     def _score(self, request: Request, completions: list[Completion], origins: Sequence[Origin]) -> ScoredGroup:
         prompt = None
         if self._scorer.needs_prompt:
-            prompt = prompt_text(request.prompt or self._decoder.decode(request.prompt_token_ids))
+            given = request.prompt
+            prompt = self._decoder.decode(request.prompt_token_ids) if given is None else prompt_text(given)
         samples, traced = [], []
         for completion, origin in zip(completions, origins, strict=True):
             text, defect = decoded(self._decoder, completion.token_ids)
             length, truncated = len(completion.token_ids), completion.finish_reason != "stop"
             truth, info = request.ground_truth, request.extra_info
             samples.append(Sample(request.data_source, text, truth, info, length, truncated, prompt, defect))
-            traced.append(replace(origin, traces=(Trace(len(request.prompt_token_ids), length, truncated),)))
+            traced.append(replace(origin, traces=traces(len(request.prompt_token_ids), length, truncated)))
         verdicts = self._scorer.score(samples, traced)
         metrics = reward_metrics(self._scorer, request.data_source, completions, verdicts)
         return ScoredGroup(request, completions, [verdict.reward for verdict in verdicts], metrics, verdicts)
 
 
-def _describe(error: BaseException) -> str:
+def describe(error: BaseException) -> str:
     """With its cause, since vLLM's own errors have no message, and a cause does not survive pickling."""
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
     return f"{text}, from {error.__cause__!r}" if error.__cause__ else text

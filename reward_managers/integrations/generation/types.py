@@ -8,6 +8,8 @@ from typing import Any, Protocol
 from reward_managers.errors import InputError
 from reward_managers.types import Split, Verdict
 
+_FINISH_REASONS = ("stop", "length", "repetition", "abort", "error")
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -41,6 +43,11 @@ class Completion:
     finish_reason: str
     logprobs: Sequence[float] | None = None
     """Of each sampled token."""
+
+    def __post_init__(self) -> None:
+        # Another engine's word for "stop" would count as cut off, and be penalised.
+        if self.finish_reason not in _FINISH_REASONS:
+            raise InputError(f"finish_reason is one of {', '.join(_FINISH_REASONS)}, not {self.finish_reason!r}.")
 
     @property
     def aborted(self) -> bool:

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 from reward_managers.errors import ConfigError, InputError
-from reward_managers.integrations.reward import Reward, as_scorer, decoded, totals, unwrapped
+from reward_managers.integrations.reward import Reward, as_scorer, decoded, totals, traces, unwrapped
 from reward_managers.integrations.trl.ranks import Numbering, gather, launched, trainer_of
 from reward_managers.integrations.trl.rows import (
     column,
@@ -20,7 +20,7 @@ from reward_managers.integrations.trl.rows import (
 )
 from reward_managers.managers.decoding import Decoder
 from reward_managers.scoring.prompts import prompt_text
-from reward_managers.types import Origin, Sample, Status, Trace, Verdict
+from reward_managers.types import Origin, Sample, Status, Verdict
 from reward_managers.verifiers.function import FunctionVerifier
 
 logger = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ class ConfiguredReward:
         self._scorer.recorder.announce(origins, [sample.data_source for sample in samples])
         lengths = prompt_lengths(prompts, self._tokenizer, trainer)
         return [
-            replace(origin, traces=(Trace(length, sample.n_tokens or 0, sample.truncated),))
+            replace(origin, traces=traces(length, sample.n_tokens or 0, sample.truncated))
             for origin, length, sample in zip(origins, lengths, samples, strict=True)
         ]
 

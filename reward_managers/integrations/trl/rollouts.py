@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reward_managers.errors import ConfigError, InputError
+from reward_managers.integrations.reward import traces
 from reward_managers.integrations.trl.injected import (
     REWARD_KEYS,
     Value,
@@ -23,7 +24,7 @@ from reward_managers.integrations.trl.ranks import Numbering, gather, launched, 
 from reward_managers.integrations.trl.rows import id_lists, is_truncated, text_tokenizer
 from reward_managers.ledger.client import Recorder
 from reward_managers.scoring.scorer import DEFAULT_RUN
-from reward_managers.types import Origin, Sample, Status, Trace, Verdict
+from reward_managers.types import Origin, Sample, Status, Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +68,8 @@ class RolloutRewards:
         self._fallback = fallback
         self._recorder = None if ledger is None else Recorder(os.fspath(ledger), run, nodes=launched()[1])
         self._numbering = Numbering(self._recorder) if self._recorder else None
+        if self._numbering:
+            self._numbering.refuse_to_share([fallback])
         self._trainer: Any = None
         self._held: _Rollouts | None = None
         self._why_none_held = _NEVER_CALLED
@@ -156,11 +159,11 @@ class RolloutRewards:
             return []
         tokenizer = text_tokenizer(getattr(trainer, "processing_class", None))
         limit = getattr(trainer, "max_completion_length", None)
-        traces = [
-            Trace(n_prompt, len(ids), is_truncated(ids, limit, tokenizer, trainer))
+        traced = [
+            traces(n_prompt, len(ids), is_truncated(ids, limit, tokenizer, trainer))
             for n_prompt, ids in zip(held.prompt_lengths, held.ids, strict=True)
         ]
-        return [replace(held.origins[row], traces=(traces[row],)) for row in rows]
+        return [replace(held.origins[row], traces=traced[row]) for row in rows]
 
     @staticmethod
     def _record(
@@ -189,8 +192,10 @@ def _match(
     elif tokenizer is not None:
         ours = tokenizer.batch_decode(held.ids, skip_special_tokens=True)
         theirs = [text if isinstance(text, str) else text[0].get("content") for text in completions]
-    else:  # nothing is known but their order
-        return list(range(len(held.ids))) if len(completions) == len(held.ids) else None
+    else:  # nothing is known but their order, so that must not have changed
+        asked = prompt_keys(prompts)
+        reordered = asked != held.prompts and sorted(asked) == sorted(held.prompts)
+        return list(range(len(held.ids))) if len(completions) == len(held.ids) and not reordered else None
     if len(prompts) != len(theirs):
         return None
     rows = find_rows(list(zip(held.prompts, ours, strict=True)), list(zip(prompt_keys(prompts), theirs, strict=True)))
