@@ -49,6 +49,11 @@ def test_an_actor_can_spread_its_scoring_in_turn():
 
 
 def test_the_living_take_over_from_an_actor_that_dies():
+    from reward_managers.integrations.vllm.engine import EngineDied
+
+    async def lose_the_engine():
+        raise EngineDied("the GPU fell off the bus")
+
     async def die():
         os._exit(1)
 
@@ -62,6 +67,9 @@ def test_the_living_take_over_from_an_actor_that_dies():
     assert [type(error) for error in (died, failed, unsent)] == [GenerationError] * 3
     assert "died" in str(died) and "out of memory" in str(failed) and "cannot be sent" in str(unsent)
     assert rest == [[1]] * 6
+
+    first, second = outcomes(pool[1:], [request(lose_the_engine), request(said("a"))], max_pending=1)
+    assert "fell off the bus" in str(first) and "No actor is left" in str(second)
 
     errors = outcomes(pool[:1], [request(said("a")) for _ in range(3)], max_pending=1)
     assert all("died" in str(error) for error in errors) and "No actor is left" in str(errors[-1])

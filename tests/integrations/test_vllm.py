@@ -101,7 +101,7 @@ def test_the_engines_death_reaches_the_consumer_with_its_cause(tokenizer):
         llm.engine_core.resources.engine_dead = True
         await task
 
-    with pytest.raises(GenerationError, match=r"EngineGenerateError.*fell off the bus"):
+    with pytest.raises(GenerationError, match=r"engine is dead: EngineGenerateError.*fell off the bus"):
         run(tokenizer, [([7], None)], crash)
 
 
@@ -117,6 +117,8 @@ def test_the_actor_builds_its_engine_from_vllms_arguments_after_checking_the_res
             _GenerationActor(arguments, {"n": 4})
         with pytest.raises(ConfigError, match="dapo"):
             _GenerationActor(arguments, SamplingParams(), ["reward_manager=dappo"])
+        with pytest.raises(ConfigError, match="AsyncEngineArgs"):
+            _GenerationActor("a/model", SamplingParams())
         build.assert_not_called()
         _GenerationActor(arguments, SamplingParams())
     build.assert_called_once_with(arguments)

@@ -1,12 +1,12 @@
 """The generation actor."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
 
-from reward_managers.errors import require
+from reward_managers.errors import ConfigError, require
 from reward_managers.integrations.generation import Request, ScoredGenerator, ScoredGroup
 from reward_managers.integrations.generation.generator import MAX_PENDING, REQUEST_SECONDS, check_limits
 from reward_managers.integrations.reward import Reward, as_scorer
@@ -34,6 +34,8 @@ class _GenerationActor:
     ) -> None:
         # Loading a model takes minutes, so everything else is checked first.
         check_limits(max_pending, timeout)
+        if isinstance(engine, str | Mapping):
+            raise ConfigError(f"engine must be vLLM's AsyncEngineArgs or build an AsyncLLM, not {engine!r}.")
         params = final_only(sampling_params), final_only(val_sampling_params or sampling_params)
         scorer = as_scorer(reward, compute_score, peers, nodes)
         if callable(engine):

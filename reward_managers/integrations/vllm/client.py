@@ -13,6 +13,7 @@ from ray.exceptions import ActorDiedError, RayTaskError
 from reward_managers.errors import ConfigError, RewardManagersError
 from reward_managers.integrations.generation import GenerationError, Request, ScoredGroup
 from reward_managers.integrations.generation.generator import MAX_PENDING, REQUEST_SECONDS, check_limits
+from reward_managers.integrations.vllm.engine import EngineDied
 
 Outcome = tuple[Request, "Future[ScoredGroup]"]
 
@@ -101,13 +102,15 @@ class _Dispatch:
             return self._lose(sent, f"died: {error}")
         except Exception as error:
             cause = error.cause if isinstance(error, RayTaskError) else error
+            if isinstance(cause, EngineDied):
+                return self._lose(sent, f"cannot generate: {cause}")
             if isinstance(cause, RewardManagersError):
                 return cause
             return GenerationError(f"Request {sent.request.request_id} failed in actor {sent.actor}: {error}")
         return group
 
     def _lose(self, sent: _Sent, reason: str) -> GenerationError:
-        """It gets no more requests: a dead actor is always the least busy, and would fail them all."""
+        """It gets no more requests: one that fails them at once is always the least busy, and would get them all."""
         self._lost[sent.actor] = f"actor {sent.actor} {reason}"
         return GenerationError(f"Request {sent.request.request_id} failed: {self._lost[sent.actor]}")
 

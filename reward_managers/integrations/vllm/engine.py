@@ -5,6 +5,11 @@ from typing import Any
 
 from reward_managers.errors import ConfigError, require
 from reward_managers.integrations.generation import Completion, GenerationError, Request
+from reward_managers.integrations.generation.generator import describe
+
+
+class EngineDied(GenerationError):
+    """vLLM's core is gone for good, though its actor may still answer."""
 
 
 class VLLMEngine:
@@ -19,9 +24,14 @@ class VLLMEngine:
 
     async def generate(self, request: Request) -> list[Completion]:
         prompt = {"prompt_token_ids": list(request.prompt_token_ids)}
-        # Closing the generator is what makes vLLM abort a request that is given up.
-        async with aclosing(self._llm.generate(prompt, self._params[request.split], request.request_id)) as outputs:
-            finished = [output async for output in outputs if output.finished]
+        try:
+            # Closing the generator is what makes vLLM abort a request that is given up.
+            async with aclosing(self._llm.generate(prompt, self._params[request.split], request.request_id)) as outputs:
+                finished = [output async for output in outputs if output.finished]
+        except Exception as error:
+            if getattr(self._llm, "errored", False):
+                raise EngineDied(f"vLLM's engine is dead: {describe(error)}") from error
+            raise
         if not finished:
             raise GenerationError(f"vLLM ended request {request.request_id} without a final output.")
         return [_completion(sample) for sample in sorted(finished[-1].outputs, key=lambda sample: sample.index)]
