@@ -1,5 +1,6 @@
 """Token ids to text, exactly as the tokenizer would, and from a table where that is possible."""
 
+import inspect
 import logging
 import threading
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ class Decoder:
     def __init__(self, tokenizer: Any, skip_special_tokens: bool) -> None:
         self._tokenizer = tokenizer
         self._skip = skip_special_tokens
+        self._arguments = {"skip_special_tokens": skip_special_tokens} if _can_skip(tokenizer) else {}
         self._table: _ByteTable | None = None
         # Building the table costs about as much as decoding this many tokens, so small jobs never pay for it.
         self._tokens_until_table = 4 * tokenizer.vocab_size if _is_byte_level(tokenizer) else None
@@ -57,7 +59,7 @@ class Decoder:
 
     def _by_tokenizer(self, ids: Ids) -> str:
         listed = ids.tolist() if hasattr(ids, "tolist") else list(ids)
-        text: str = self._tokenizer.decode(listed, skip_special_tokens=self._skip)
+        text: str = self._tokenizer.decode(listed, **self._arguments)
         return text
 
     def _count(self, tokens: int) -> None:
@@ -80,6 +82,15 @@ class Decoder:
             return table
         logger.info("%s does more than join bytes, so it decodes every response.", type(self._tokenizer).__name__)
         return None
+
+
+def _can_skip(tokenizer: Any) -> bool:
+    """Not every `decode` takes `skip_special_tokens`."""
+    try:
+        parameters = inspect.signature(tokenizer.decode).parameters
+    except (TypeError, ValueError):  # written in C
+        return True
+    return "skip_special_tokens" in parameters or any(part.kind is part.VAR_KEYWORD for part in parameters.values())
 
 
 def _is_byte_level(tokenizer: Any) -> bool:

@@ -70,3 +70,11 @@ def test_decode_is_all_that_a_tokenizer_needs():
             return "".join(map(chr, ids))
 
     assert Decoder(Letters(), True).decode(np.array([104, 105])) == "hi"
+
+
+def test_a_decode_that_takes_only_ids():
+    class Letters:
+        def decode(self, ids):
+            return "".join(map(chr, ids))
+
+    assert Decoder(Letters(), skip_special_tokens=True).decode([104, 105]) == "hi"
