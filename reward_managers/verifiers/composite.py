@@ -158,6 +158,7 @@ class Sum(_Composite):
                 if part.name in self.graders:
                     graded.append(score)
         acc = sum(map(accuracy, graded)) / len(graded)
+        total = read_result(total).value  # a weight can take it out of float32's range
         return _score(min(self.lowest, total) if shut else total, acc, components, graded)
 
 
@@ -203,10 +204,24 @@ class Cascade(_Composite):
 
     def _rescaled(self, part: Part, score: Score) -> float:
         """Or a judge's 0 would pay better than a rule's -1."""
-        lowest = part.verifier.lowest
-        if lowest == self.lowest or lowest >= _HIGHEST:
+        no = _unpenalised_lowest(part.verifier)
+        if part is self.parts[0] or no >= _HIGHEST:
             return score.value
-        return self.lowest + (_HIGHEST - self.lowest) * (score.value - lowest) / (_HIGHEST - lowest)
+        if no == self.lowest:
+            return max(no, score.value)
+        return self.lowest + (_HIGHEST - self.lowest) * max(0.0, score.value - no) / (_HIGHEST - no)
+
+
+def _unpenalised_lowest(verifier: Verifier) -> float:
+    """The score of a wrong answer that draws no penalty, and so is above `lowest` without being partly right."""
+    if isinstance(verifier, Cutoff):
+        return _unpenalised_lowest(verifier.inner)
+    if isinstance(verifier, Cascade):
+        return _unpenalised_lowest(verifier.parts[0].verifier)
+    if isinstance(verifier, Sum):
+        terms = [(part, part.weight * _unpenalised_lowest(part.verifier)) for part in verifier.parts if part.weight > 0]
+        return sum(max(0.0, term) if part.optional else term for part, term in terms)
+    return verifier.lowest
 
 
 class Cutoff(Verifier):

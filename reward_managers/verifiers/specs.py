@@ -26,11 +26,14 @@ _TAKEN_NAMES = (
     *("cutoff", "cutoff_reward", "overlong", "overlong_reward"),
     *("data_source", "prompt", "response", "ground_truth", "extra_info", "uid"),
 )
+# Rewards are float32, and these are multiplied and added.
+_LARGEST = 1e6
+_Amount = Annotated[float, Field(ge=-_LARGEST, le=_LARGEST)]
 
 
 class _CutoffOptions(Settings):
-    cutoff_score: float | None = None
-    cutoff_penalty: Annotated[float, Field(ge=0)] | None = None
+    cutoff_score: _Amount | None = None
+    cutoff_penalty: Annotated[float, Field(ge=0, le=_LARGEST)] | None = None
 
     @model_validator(mode="after")
     def _only_one(self) -> "_CutoffOptions":
@@ -45,7 +48,7 @@ class _StageOptions(Settings):
 
 
 class _TermOptions(_StageOptions):
-    weight: float | None = None
+    weight: _Amount | None = None
     gate: bool = False
     optional: bool = False
 
@@ -72,7 +75,7 @@ class _VerlOptions(Settings):
 
 class _CallableOptions(_VerlOptions):
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    lowest: float | None = None
+    lowest: _Amount | None = None
 
 
 class _FunctionOptions(_CallableOptions):

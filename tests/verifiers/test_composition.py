@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from reward_managers.errors import ConfigError
 from reward_managers.ledger.reading import read_rollouts
 from reward_managers.types import Origin, Sample, Score, Status
 from reward_managers.verifiers.base import Verifier
@@ -175,6 +176,30 @@ def test_a_cascades_threshold_and_partial_credit(grade):
     assert grade({"type": "cascade", "parts": {"a": returns(0.5), "b": returns(0)}}).score == 0.5
     assert grade({"type": "cascade", "parts": {"a": returns(0.5), "b": returns(1)}}).score == 1
     assert grade({"type": "cascade", "parts": {"a": returns(0.5, threshold=0.5), "b": returns(1)}}).score == 0.5
+
+
+@pytest.mark.parametrize(("rule", "wrong"), [("math", 0), ("math_dapo", -1)])
+@pytest.mark.parametrize(
+    "later",
+    [
+        {"type": "qa", "cutoff_penalty": 2},
+        {"type": "qa", "cutoff_score": -1},
+        {"parts": {"qa": "qa", "thinking": {"type": "format", "weight": -0.5}}},
+        {"type": "cascade", "parts": {"qa": {"type": "qa", "cutoff_penalty": 1}}},
+    ],
+)
+def test_escaping_a_later_parts_penalty_is_not_partial_credit(grade, rule, wrong, later):
+    spec = {"type": "cascade", "parts": {"rule": rule, "later": later}}
+    assert [grade(spec, WRONG, truncated=truncated).score for truncated in (False, True)] == [wrong, wrong]
+    assert grade(spec, "<answer>the 7</answer>" + WRONG).score == 1
+    assert grade(spec, "<answer>the 7</answer>" + WRONG, truncated=True).score >= wrong
+
+
+def test_a_sum_stays_within_float32(grade):
+    assert grade({"parts": {"mine": returns(3e38, weight=2)}}).status is Status.INVALID
+    for spec in ({"parts": {"mine": returns(1, weight=-1e39)}}, returns(1, cutoff_score=-1e39)):
+        with pytest.raises(ConfigError, match="greater than or equal to -1000000"):
+            grade(spec)
 
 
 def test_components_and_causes_reach_the_ledger_but_the_key_does_not(scorer_for, server, judge, tmp_path, monkeypatch):
