@@ -2,6 +2,7 @@
 
 import json
 import numbers
+import re
 import reprlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,6 +16,9 @@ from reward_managers.verifiers.base import Runtime, Verifier
 
 _OPEN, _CLOSE = "<answer>", "</answer>"
 _MATCHERS = {"exact": qa_text.exact, "substring": qa_text.substring, "f1": qa_text.f1}
+_JSON_START = re.compile(r'\s*[\[{]\s*"')
+# Not read, since NumPy's `['a' 'b']` is Python for one string.
+_PRINTED_BY_PYTHON = re.compile(r"\s*(\['.*'\]|\{['\"]target['\"]:.*)\s*", re.DOTALL)
 _MAX_ANSWER_CHARS = 20_000
 _REMEMBERED_GROUPS = 1024
 # verl's rule against a policy that repeats its tags.
@@ -79,9 +83,11 @@ def _last_answer(response: str) -> str | None:
 def _targets(ground_truth: Any) -> tuple[str, ...]:
     """The accepted answers in `{"target": ...}`, a list, a string or a number, or in the JSON text of the first two."""
     given = ground_truth
-    if isinstance(given, str) and given.startswith(('{"', '["')):
+    if isinstance(given, str) and _JSON_START.match(given):
         with suppress(ValueError):  # then it is an answer that happens to start so
             given = json.loads(given)
+    if isinstance(given, str) and _PRINTED_BY_PYTHON.fullmatch(given):
+        raise SampleFailure(Status.ERROR, "the ground truth's list of answers is not JSON", reprlib.repr(given))
     if isinstance(given, Mapping):
         given = given.get("target")
     if hasattr(given, "tolist"):

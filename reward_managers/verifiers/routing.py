@@ -18,8 +18,6 @@ from reward_managers.verifiers.sources import (
     unknown_source,
 )
 
-__all__ = ["build_verifier", "builtin_for"]
-
 _log = logging.getLogger(__name__)
 _OPTION = "reward.reward_kwargs.verifiers"
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from reward_managers.errors import SampleFailure
 from reward_managers.types import Sample
 from reward_managers.verifiers.qa import ground_truth_problem
-from reward_managers.verifiers.routing import builtin_for
+from reward_managers.verifiers.sources import builtin_for
 
 CASES = Path(__file__).parents[1] / "data/verifier_cases.jsonl"
 
@@ -135,7 +135,7 @@ def test_repeated_tags_earn_a_quarter_and_are_still_correct():
 
 @pytest.mark.parametrize(
     "truth",
-    [{"target": np.array(["x", "1969"])}, {"target": "1969"}, ["", "1969"], 1969, 1969.0, '{"target": ["1969"]}'],
+    [{"target": np.array(["x", "1969"])}, {"target": "1969"}, ["", "1969"], 1969, 1969.0, '{\n "target": ["1969"]}'],
     ids=str,
 )
 def test_forms_of_ground_truth(truth):
@@ -148,6 +148,12 @@ def test_an_unusable_ground_truth_is_a_failure_not_a_wrong_answer(truth):
     with pytest.raises(SampleFailure, match="no target"):
         score("no tags", truth)
     assert "no target" in ground_truth_problem(truth)
+
+
+@pytest.mark.parametrize("truth", ["['x', 'y']", "['x' 'y']", "{'target': array(['x'])}", '{"target": ["x"'])
+def test_a_list_that_is_not_json_is_not_taken_for_an_answer(truth):
+    with pytest.raises(SampleFailure, match="not JSON"):
+        score("<answer>x</answer>", truth)
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)

@@ -9,8 +9,8 @@ from reward_managers.errors import ConfigError
 from reward_managers.scoring.build import compose, scorer_from_config
 from reward_managers.types import Sample, Score, Status
 from reward_managers.verifiers.base import Verifier
-from reward_managers.verifiers.routing import build_verifier, builtin_for
-from reward_managers.verifiers.sources import BUILTIN_SOURCES, SIGNED_SOURCES, VERL_SOURCES
+from reward_managers.verifiers.routing import build_verifier
+from reward_managers.verifiers.sources import BUILTIN_SOURCES, SIGNED_SOURCES, VERL_SOURCES, builtin_for
 
 USER_FILE = """
 import os
