@@ -53,6 +53,7 @@ PLAIN_PYTHON = {
     "long integers": "print(len(str(10**5000)) - 4959)",
     "Unicode": "print(len('é😀') + 40)",
     "APPS's return": "from math import *\nn = 21\ndef f():\n    nonlocal n\n    n *= 2\nf()\nprint(n)\nreturn\n1/0",
+    "APPS's return, and a rebound import": "from sys import stdin\nstdin = stdin.read()\nprint(2 * int(stdin))\nreturn",
 }
 
 

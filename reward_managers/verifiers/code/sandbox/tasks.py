@@ -88,10 +88,14 @@ def _compile_script(source: str) -> CodeType:
         # APPS and verl run a script as a function's body, so their solutions use `return` and `nonlocal` outside one.
         statements = ast.parse(source).body
         wrapper: Any = ast.parse("def _program(): pass\n_program()")
-        wrapper.body[0].body += [node for node in statements if not isinstance(node, ast.ImportFrom)]
-        wrapper.body[:0] = [node for node in statements if isinstance(node, ast.ImportFrom)]
+        wrapper.body[0].body += [node for node in statements if not _must_be_global(node)]
+        wrapper.body[:0] = [node for node in statements if _must_be_global(node)]
         code: CodeType = compile(wrapper, _FILE_NAME, "exec")
         return code
+
+
+def _must_be_global(node: ast.stmt) -> bool:
+    return isinstance(node, ast.ImportFrom) and (node.names[0].name == "*" or node.module == "__future__")
 
 
 def _script(source: str) -> int:
