@@ -5,7 +5,7 @@ import pytest
 
 from reward_managers.verifiers.math.matching import matches
 
-LINES = Path(__file__).with_name("equivalence.txt").read_text(encoding="utf-8").splitlines()
+LINES = [line for path in sorted(Path(__file__).parent.glob("*.txt")) for line in path.read_text("utf-8").splitlines()]
 CASES = [line for line in LINES if line and not line.startswith("#")]
 
 

@@ -72,6 +72,35 @@ SAYS_73 = [
     "It is 146/2 or \\boxed{73}",
     "The first row has \\boxed{70}, so both have \\boxed{73}.",
     "\\boxed{73}. Or 2 rows of marbles, if you like.",
+    "\\boxed{73}\n\n**Note:** if order mattered, the answer would be 146.",
+    "\\boxed{73}\n(Without the constraint the answer is 80.)",
+    "\\boxed{72}\nWait, if zero counts, the answer is 73.",
+    "\\boxed{73}\nThe answer should be a 2-digit number, which it is.",
+    "\\boxed{73}\nTo verify the answer:\n1. Add the rows",
+    "\\boxed{73}\nChecking our answer: $2 \\cdot 73 = 146$.",
+    "It is defined for all $x \\neq \\boxed{73}$.",
+    "I can confirm the answer is 73.",
+    "\\boxed{73}. Alternatively, $a_n$ can be found by recursion.",
+    "\\boxed{73} minutes, or $1.2$ hours",
+    "The rows have \\boxed{70}. Adding one or more gives \\boxed{73}.",
+    "The rows have \\boxed{70}. If we add the rest, we get \\boxed{73}",
+    "\\boxed{\\frac{146}{2}}\n\\boxed{73}",
+    "\\boxed{72}. Wait, that's wrong. It should be 73.",
+    "\\boxed{72}\nCorrection: 73",
+    "\\boxed{72}\nSo the answer is probably 73.",
+    "Answer: 72, no wait, 73",
+    "\\boxed{\\Large 73}",
+    "\\boxed{**73**}",
+    "\\textbf{Final Answer: 73}",
+    "**Answer.** 73",
+    "Final answer — 73",
+    "The answer is, therefore, 73.",
+    "The answer, then, is 73.",
+    "Answer:\n> 73",
+    'Answer: "73"',
+    "Answer: The remainder when $N$ is divided by 1000 is 73.",
+    "**Answer:** It takes **73 days** for the 2 workers.",
+    "Answer: She has 73 more apples than Tom.",
 ]
 DOES_NOT = [
     "73",
@@ -119,6 +148,32 @@ DOES_NOT = [
     "It is not \\boxed{73}",
     "It is 72 or $\\boxed{73}$",
     "\\boxed{73}\nSo the final answer is unknown.",
+    "\\boxed{72} as well as \\boxed{73}",
+    "Possible answers:\n- \\boxed{72}\n- \\boxed{73}",
+    "\\boxed{72} if zero counts and \\boxed{73} if it does not.",
+    "If zero counts, \\boxed{72}; if not, \\boxed{73}.",
+    "\\boxed{72} or, if there is no overlap, \\boxed{73}",
+    "$\\boxed{73} \\quad \\text{or} \\quad 74$",
+    "\\boxed{73} or \\frac{1}{2}",
+    "\\boxed{73} apples or 74 apples",
+    "\\boxed{73} 或 74",
+    "\\boxed{73}, but the answer might be 74",
+    "\\boxed{73}\nFinal answer: either 73 or 74",
+    "\\boxed{73}\nAnswer: The sum is 73 + 1 = 74",
+    "\\boxed{73}. No, that is wrong.",
+    "\\boxed 73/2",
+    "Answer: 73 (could be 74)",
+    "Answer: 73 (74 if zero counts)",
+    "Answer: 73, though 74 is possible",
+    "Answer: 73, plus one",
+    "Answer: 73 - sin x",
+    "Answer: $$73$$ or $$74$$",
+    "Answer: $$73$$, $$74$$",
+    "Answer:\n- 73 apples\n- 74 apples",
+    "Answer:\n**73**\n**74**",
+    "Answer: It is less than **73** in 2 cases.",
+    "I don't think the answer is 73.",
+    "Assume that the answer is 73. Then",
 ]
 
 
@@ -152,6 +207,8 @@ def test_no_credit_without_one_final_answer(response):
         ("The answer is B. This follows from 2 facts.", "B", True),
         ("Answer: 7:15 p.m.", "7:15 pm", True),
         ("Answer: x = 4, y = 9", "(4, 9)", True),
+        ("Answer:\n- x = 4\n- y = 9", "(4, 9)", True),
+        ("So it is \\boxed{B}, which is incorrect.", "B", True),
         ("Answer: 2**5", "32", True),
         ("Answer: 2 (x + sqrt(2))", "2x+2\\sqrt2", True),
     ],
@@ -192,6 +249,11 @@ FORMATS = {
 @pytest.mark.parametrize("required", FORMATS)
 def test_a_required_format_is_the_only_one_read(required):
     assert [name for name, response in FORMATS.items() if is_right(response, answer_format=required)] == [required]
+
+
+def test_a_correction_outside_the_required_format_leaves_no_answer():
+    for truth in ("72", "73"):
+        assert not is_right("\\boxed{72}\nCorrection: 73", truth, answer_format="boxed")
 
 
 def test_a_required_format_may_hold_a_box():

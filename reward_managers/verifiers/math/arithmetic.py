@@ -14,7 +14,7 @@ _TRUSTED_BITS = 400
 _MAX_BITS = 1 << 16
 _MAX_FACTORIAL = 5000
 _MPMATH_NAMES = {
-    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "cot", "sinh", "cosh", "tanh")},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "cot", "sec", "csc", "sinh", "cosh", "tanh")},
     "Gamma": "gamma",
 }
 _VANISHING = ("sin", "cos", "tan", "cot", "ln", "arccos", "arccosh")

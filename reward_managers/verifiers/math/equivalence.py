@@ -1,14 +1,14 @@
 """When two values are the same answer. Every method takes the answer first and the ground truth second."""
 
-import re
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from reward_managers.verifiers.math.evaluation import Evaluator, pair_off
 from reward_managers.verifiers.math.expressions import Expr, difference, quotient
 from reward_managers.verifiers.math.quantities import comparable
 from reward_managers.verifiers.math.regions import FLIPPED, same_region
 from reward_managers.verifiers.math.structure import is_system
-from reward_managers.verifiers.math.tokens import Word, same_words, shape, split, text_key
+from reward_managers.verifiers.math.tokens import Word, same_words, shape, text_key
 from reward_managers.verifiers.math.values import (
     Bracketed,
     Choice,
@@ -21,9 +21,16 @@ from reward_managers.verifiers.math.values import (
     Text,
     Value,
 )
+from reward_managers.verifiers.math.views import (
+    as_list,
+    as_minutes,
+    as_relation,
+    as_roots,
+    as_rows,
+    choice_label,
+    fixed_order,
+)
 from reward_managers.verifiers.math.vocabulary import INEQUALITIES
-
-_LISTS = (",", "or", "and", "set", "parts")
 
 
 class Comparison:
@@ -76,7 +83,7 @@ class Comparison:
         return False
 
     def _same_rows(self, answer: Value, truth: Value) -> bool:
-        first, second = _rows(answer), _rows(truth)
+        first, second = as_rows(answer), as_rows(truth)
         if isinstance(answer, Bracketed) or isinstance(truth, Bracketed):
             # A tuple may stand for a row or a column.
             first, second = (
@@ -85,7 +92,7 @@ class Comparison:
         return len(first) == len(second) > 0 and all(map(self._in_order, first, second))
 
     def _same_ratio(self, answer: Ratio, truth: Ratio) -> bool:
-        clocks = _clock(answer), _clock(truth)
+        clocks = as_minutes(answer), as_minutes(truth)
         if clocks[0] and clocks[1]:
             return not clocks[0].isdisjoint(clocks[1])
         return len(answer.terms) == len(truth.terms) and all(
@@ -94,7 +101,7 @@ class Comparison:
         )
 
     def _same_choice(self, answer: Value, truth: Value) -> bool:
-        labels = _label(answer), _label(truth)
+        labels = choice_label(answer), choice_label(truth)
         given, wanted = (side.value if isinstance(side, Choice) else side for side in (answer, truth))
         if labels[0] and labels[1]:
             if not isinstance(answer, Choice) or not isinstance(truth, Choice) or given is None or wanted is None:
@@ -103,16 +110,16 @@ class Comparison:
         return given is not None and wanted is not None and self.same(given, wanted)
 
     def _same_list(self, answer: Value, truth: Value) -> bool:
-        given, wanted = _as_list(answer), _as_list(truth)
+        given, wanted = as_list(answer), as_list(truth)
         if given is None or wanted is None:
             return False
-        ordered = [_fixed_order(side) for side in (given, wanted)]
+        ordered = [fixed_order(side) for side in (given, wanted)]
         if isinstance(answer, Bracketed) or isinstance(truth, Bracketed):
             listed = wanted if isinstance(answer, Bracketed) else given
             if listed.joiner in ("set", "or") or (isinstance(answer, Bracketed) and isinstance(truth, Bracketed)):
                 return False
         if is_system(given) and is_system(wanted):
-            return pair_off(_roots(given), _roots(wanted), self.same)
+            return pair_off(as_roots(given), as_roots(wanted), self.same)
         if ordered[0] or ordered[1]:
             return self._in_order(ordered[0] or given.items, ordered[1] or wanted.items)
         if pair_off(given.items, wanted.items, self.same):
@@ -124,9 +131,9 @@ class Comparison:
         )
 
     def _same_equation(self, answer: Value, truth: Value) -> bool:
-        given, wanted = _as_relation(answer), _as_relation(truth)
+        given, wanted = as_relation(answer), as_relation(truth)
         if isinstance(answer, Quantity) and isinstance(truth, Relation) and answer.expr.symbols == {"x"}:
-            given = _as_relation(Named(("y",), "y", answer))  # a curve, given as its y
+            given = as_relation(Named(("y",), "y", answer))  # a curve, given as its y
         if given is None or wanted is None or given.signs != wanted.signs:
             return False
         if self._in_order(given.terms, wanted.terms):
@@ -150,7 +157,9 @@ class Comparison:
             return any(verdicts) and all(
                 right or self._restates(truth, item) for right, item in zip(verdicts, answer.items, strict=True)
             )
-        if isinstance(answer, Named) and isinstance(truth, Named):
+        if isinstance(truth, Quantity) and _lists_different_forms(answer):
+            return all(self.same(item, truth) for item in answer.items)
+        if (isinstance(answer, Named) and isinstance(truth, Named)) or _name_the_same_unknowns(answer, truth):
             return False
         if isinstance(answer, Relation) and isinstance(truth, Relation):
             given, wanted = self._stated(answer, False), self._stated(truth, True)
@@ -165,6 +174,8 @@ class Comparison:
             case Named(_, _, inner):
                 # y > 0 is not x in (0, inf), and y = 2x is not the equation 2x = 0.
                 return [] if isinstance(other, Relation) and not self._stated(other, not is_truth) else [inner]
+            case Several("set", (Several("set"),)):
+                return []
             case Several("set" | ",", (only,)) if not isinstance(only, Bracketed) or not isinstance(other, Relation):
                 return [only]
             case Ratio((top, bottom), unit) if isinstance(other, Quantity) and not unit.words:
@@ -184,18 +195,46 @@ class Comparison:
             if terms[-1].expr == Expr("number", text="0") or (len(terms) == 2 and terms[1].expr.symbols):
                 return ()
             terms = terms[1:]
-        return terms if all(self._agree(terms[0], term) for term in terms[1:]) else ()
+        # "1/3 = 0.33" is loose, but "7.4 = 7" is two answers.
+        says_roughly = r"\approx" in relation.signs
+        holds = all(self._agree(terms[0], term, rounded=says_roughly or _has_decimals(term)) for term in terms[1:])
+        return terms if holds else ()
 
-    def _agree(self, exact: Quantity, other: Quantity) -> bool:
+    def _agree(self, exact: Quantity, other: Quantity, *, rounded: bool = True) -> bool:
         return any(
-            self._evaluator.same(*pair) or self._evaluator.rounds_to(*pair, 1) for pair in comparable(exact, other)
+            self._evaluator.same(*pair) or (rounded and self._evaluator.rounds_to(*pair, 1))
+            for pair in comparable(exact, other)
         )
 
     def _restates(self, truth: Value, item: Value) -> bool:
         """`1/3 or 0.33` is one answer; `2.4 or 2` is two."""
         if not isinstance(truth, Quantity) or not isinstance(item, Quantity) or truth.expr.op == "number":
             return False
-        return any("." in node.text for node in item.expr.walk()) and self._agree(truth, item)
+        return _has_decimals(item) and self._agree(truth, item)
+
+
+def _lists_different_forms(value: Value) -> TypeGuard[Several]:
+    """`1/2, 0.5` may be one answer written twice. `9, 9` is a pair."""
+    if not isinstance(value, Several) or value.joiner != ",":
+        return False
+    return (
+        len({item for item in value.items if isinstance(item, Quantity) and item == Quantity(item.expr)})
+        == len(value.items)
+        > 1
+    )
+
+
+def _has_decimals(quantity: Quantity) -> bool:
+    return any("." in node.text for node in quantity.expr.walk())
+
+
+def _name_the_same_unknowns(answer: Value, truth: Value) -> bool:
+    """Then the names pair the values off, whatever their order: `n = 2, m = 3` is not `(m, n) = (2, 3)`."""
+    given, wanted = (
+        {item.name for item in side.items if isinstance(item, Named)} if side and is_system(side) else set()
+        for side in (as_list(answer), as_list(truth))
+    )
+    return bool(given) and given == wanted
 
 
 def _may_be_region(answer: Value, truth: Value) -> bool:
@@ -212,40 +251,6 @@ def _may_be_region(answer: Value, truth: Value) -> bool:
     return certain(answer) or certain(truth)
 
 
-def _rows(value: Value) -> Sequence[Sequence[Value]]:
-    if isinstance(value, Matrix):
-        return value.rows
-    if not isinstance(value, Bracketed) or value.brackets not in ("()", "[]"):
-        return []
-    return [item.items for item in value.items if isinstance(item, Bracketed)] if _nested(value) else [value.items]
-
-
-def _nested(value: Bracketed) -> bool:
-    return all(isinstance(item, Bracketed) for item in value.items)
-
-
-def _clock(ratio: Ratio) -> set[int]:
-    """The minutes after midnight that a time may mean."""
-    match = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", ":".join(term.text for term in ratio.terms))
-    if not match:
-        return set()
-    hour, minute = int(match[1]), int(match[2])
-    halves = [half for half, word in enumerate(("am", "pm")) if word in {w.lower() for w in ratio.unit.words}]
-    hours = [hour] if not 0 < hour <= 12 else [hour % 12 + 12 * half for half in halves or (0, 1)]
-    return {60 * hour + minute for hour in hours}
-
-
-def _label(value: Value) -> str | None:
-    match value:
-        case Choice(label):
-            return label
-        case Quantity(Expr("symbol" | "constant", _, text)) if len(text) == 1:
-            return text.upper()
-        case Text(tokens) if text_key(tokens).lower() in ("yes", "no", "true", "false"):
-            return text_key(tokens).lower()
-    return None
-
-
 def _is_prose(value: Value) -> bool:
     return isinstance(value, Text) or (isinstance(value, Several) and any(map(_is_prose, value.items)))
 
@@ -257,56 +262,6 @@ def _is_label(expr: Expr, is_truth: bool) -> bool:
     return len(expr.symbols) > 1 or expr.op not in ("add", "mul", "pow", "neg")
 
 
-def _as_list(value: Value) -> Several | None:
-    match value:
-        case Several(joiner) if joiner in _LISTS:
-            return value
-        case Bracketed("()", items):
-            return Several("parts", items)
-        case Bracketed("[]", items) if len(items) > 2:
-            return Several("parts", items)
-        case Named(_, _, Named() as inner):  # a = b = 4
-            rest = _as_list(inner) or Several(",", (inner,))
-            last = rest.items[-1]
-            if isinstance(last, Named) and isinstance(last.value, Quantity):
-                return Several(",", (Named(value.name, value.symbol, last.value), *rest.items))
-        case Named(name, None, Bracketed("()", items)) if name[0] == "(":
-            names = split(name[1:-1], (",",))[0]
-            if len(names) == len(items):
-                symbols = [part[0] if len(part) == 1 else None for part in names]
-                return Several("parts", tuple(map(Named, names, symbols, items)))
-    return None
-
-
-def _fixed_order(value: Several) -> Sequence[Value]:
-    """The items in the order that they must match in, if they have one."""
-    if value.joiner == "parts":
-        return value.items
-    named = {item.symbol: item for item in value.items if isinstance(item, Named) and item.symbol}
-    if not is_system(value) or len(named) < len(value.items) or any(len(symbol) > 1 for symbol in named):
-        return ()
-    conventional = set(named) <= set("xyz") or set(named) <= set("abcd")
-    return [named[symbol] for symbol in sorted(named)] if conventional else value.items
-
-
-def _roots(system: Several) -> Sequence[Value]:
-    """The two roots of a quadratic may be numbered either way."""
-    named = [item for item in system.items if isinstance(item, Named)]
-    return [item.value for item in named] if {item.symbol for item in named} == {"x_1", "x_2"} else named
-
-
-def _as_relation(value: Value) -> Relation | None:
-    """As a relation whose signs point one way."""
-    match value:
-        case Named(_, str(symbol), Quantity() as inner):
-            return Relation((Quantity(Expr("symbol", text=symbol)), inner), ("=",))
-        case Relation(terms, signs) if signs[0] in (">", r"\ge"):
-            return Relation(terms[::-1], tuple(FLIPPED.get(sign, sign) for sign in reversed(signs)))
-        case Relation():
-            return value
-    return None
-
-
 def _names_agree(left: Named, right: Named) -> bool:
     """x = 4 is not y = 4, nor f(1) = 4 f(2) = 4. Names of different kinds, as f(x) and y, may mean the same."""
     if left.is_formula and right.is_formula:
@@ -315,4 +270,7 @@ def _names_agree(left: Named, right: Named) -> bool:
         return left.symbol == right.symbol or left.symbol == right.name[0] or right.symbol == left.name[0]
     if isinstance(left.name[0], Word) and isinstance(right.name[0], Word):
         return text_key(left.name)[:3] == text_key(right.name)[:3]
-    return shape(left.name) != shape(right.name) or left.name == right.name
+    if left.name[0] == right.name[0] and "(" in left.name[1:] and "(" in right.name[1:]:
+        return left.name == right.name
+    is_segment = shape(left.name) == "VV" and left.name == right.name[::-1]
+    return shape(left.name) != shape(right.name) or left.name == right.name or is_segment

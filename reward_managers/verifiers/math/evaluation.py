@@ -19,8 +19,12 @@ _INTEGERS = {
     "n": (7, 12, 5, 14, 9, 4, 10, 23, 16, 61),
     "k": (2, 5, 3, 4, 7, -3, 1, 6, 12, 9),
     "m": (3, 7, 4, 9, 2, -5, 18, 13, 6, 11),
+    "N": (11, 8, 25, 6, 15, 10, 3, 40, 13, 17),
 }
 _POINTS = range(len(_MAGNITUDES))
+_POSITIVE_POINTS = 5
+_STEPS = frozenset({"floor", "ceil", "mod", "gcd", "lcm", "min", "max"})
+_MAX_EDGES = 6
 
 
 class OverBudget(Exception):
@@ -35,6 +39,13 @@ def _sample(name: str, point: int) -> Fraction:
     # Five points are positive, one is negative, and four give neighbouring letters opposite signs.
     negative = point == 5 or (point > 5 and (ord(name[-1]) >> (point - 6) // 2) % 2 == point % 2)
     return -value if negative else value
+
+
+def _edges(*formulas: Expr) -> list[int]:
+    """Small integers, and those around the formulas' own: floor(n/11) and floor((n-1)/11) differ at few others."""
+    texts = {node.text for formula in formulas for node in formula.walk() if node.op == "number"}
+    large = sorted(int(text) for text in texts if text.isdecimal() and len(text) < 10 and int(text) > 6)
+    return [*range(1, 7), *(edge + step for edge in large[-_MAX_EDGES:] for step in (-1, 0, 1))]
 
 
 class Evaluator:
@@ -83,12 +94,34 @@ class Evaluator:
         self.spend(1 + (arithmetic.bits(value) >> 10) ** 2 // 2 if isinstance(value, Fraction) else 5)
         return value
 
-    def _pairs(self, left: Expr, right: Expr) -> Iterator[tuple[Number, Number]]:
-        for point in _POINTS:
+    def _pairs(self, left: Expr, right: Expr, points: Sequence[int] = _POINTS) -> Iterator[tuple[Number, Number]]:
+        for point in points:
             try:
                 yield self.value(left, point), self.value(right, point)
             except Undefined:
                 continue
+
+    def _pair_at(self, left: Expr, right: Expr, point: int, fixed: Mapping[str, Number]) -> list[tuple[Number, Number]]:
+        try:
+            return [(self._evaluate(left, point, fixed), self._evaluate(right, point, fixed))]
+        except Undefined:
+            return []
+
+    def _trials(self, left: Expr, right: Expr, ops: set[str]) -> Iterator[tuple[Number, Number]]:
+        real = 0
+        for pair in self._pairs(left, right, _POINTS[:_POSITIVE_POINTS]):
+            real += all(map(arithmetic.is_real, pair))
+            yield pair
+        names = sorted(left.symbols | right.symbols)
+        # Letters such as a, k and R are lengths and counts, so sqrt(2R^2) is R sqrt(2), unless a formula minds signs.
+        minds_signs = real < _POSITIVE_POINTS or not ops.isdisjoint(("abs", "min", "max"))
+        sizes = [] if minds_signs else [name for name in names if name[0] not in "xyzt\\"]
+        for point in _POINTS[_POSITIVE_POINTS:]:
+            yield from self._pair_at(left, right, point, {name: abs(_sample(name, point)) for name in sizes})
+        edges = [] if ops.isdisjoint(_STEPS) else _edges(left, right)
+        for index in range(len(edges)):
+            fixed = {name: Fraction(edges[(index + 2 * at) % len(edges)]) for at, name in enumerate(names)}
+            yield from self._pair_at(left, right, 0, fixed)
 
     def same(self, left: Expr, right: Expr) -> bool:
         self.spend(1)
@@ -99,11 +132,11 @@ class Evaluator:
                 return self._same_form(left, right)
             except Undefined:
                 return False
-        has_i = any(node.op == "constant" and node.text == "i" for side in (left, right) for node in side.walk())
+        ops = {node.text if node.op == "constant" else node.op for side in (left, right) for node in side.walk()}
         real, other = 0, []
-        for first, second in self._pairs(left, right):
+        for first, second in self._trials(left, right, ops):
             # Off the real domain, ln(x^2) and 2 ln(x) part ways, and nobody means that.
-            if not has_i and not (arithmetic.is_real(first) and arithmetic.is_real(second)):
+            if "i" not in ops and not (arithmetic.is_real(first) and arithmetic.is_real(second)):
                 other.append(equal(first, second))
             elif equal(first, second):
                 real += 1

@@ -11,30 +11,46 @@ _LOOK_BACK_CHARS = 400
 _CLOSING_BOX = re.compile(r"\\boxed\{((?:[^{}\\]|\\[a-z,!%$ ]|\{[^{}\\]*\})+)\}(?:[\s$.*]|\\[)\]])*\Z")
 _CLOSING_LINE = re.compile(r"(?:####|A:|Answer:) (-?[0-9]{1,50}(?:\.[0-9]{1,50})?)\.?\n?")
 _MATH_START = re.compile(
-    r"[\d$\\(\[{|√π∞−€£]|[-+.±] ?[\d$\\(a-z√π]|[A-Za-z](?![A-Za-z']| [a-z]{3})|(?:sqrt|pi|sin|cos|tan|log|ln)\b"
-    r"|[a-z]{2,3}[-+^/]\W?\w\b"
+    r"[\d$\\(\[{|√π∞−€£]|[-+.±] ?[\d$\\(a-z√π]|[A-Za-z](?![A-Za-z']| [a-z]{3}| \d+-[a-z]{3})"
+    r"|(?:sqrt|pi|sin|cos|tan|log|ln)\b|[a-z]{2,3}[-+^/]\W?\w\b"
 )
 _COMMENT = re.compile(
     r"(?i)\b(?:correct|right|clear|above|below|verif\w+|confirm\w*|check\w*|shown|boxed|follows|consistent|valid|same"
     r"|explanation|conclusion|summary|solution|reasonable|unique|final|indeed|unchanged)\b"
 )
-_ROUGHLY = re.compile(r"(?:about|approximately|exactly|actually|really|therefore|thus|indeed|just) \W{0,3}\d")
+_ROUGHLY = re.compile(
+    r"(?:about|approximately|exactly|actually|really|therefore|thus|indeed|just|probably|either|instead|now|equal to)"
+    r" \W{0,3}\d"
+)
+_SECOND_VALUE = re.compile(r"\d\W{1,4}or\W{1,4}\d|[-+*/] \d+ = \d+\W{0,3}$")
+_SUPPOSING = re.compile(r"(?i)\b(?:if|without|had|unless)\b[^.\n]*\Z")
 _GIVING_UP = re.compile(r"(?i)\b(?:not|no|cannot|unknown|unable|unsure|wrong|incorrect)\b|n't")
 _CORRECTION = re.compile(
-    r"(?i)\b(?:mistake\w*|wrong|error|actually|wait|rather|correct(?:ed|ion|ing)|incorrect|instead|sorry|oops|no)\b"
+    r"(?i)\b(?:mistake\w*|wrong|error|actually|wait|rather|correct(?:ed|ion|ing)|incorrect|instead|sorry|oops"
+    r"|no(?! [a-z]))\b"
 )
-_LAYOUT = re.compile(r"\\(?:text|q?quad|[,;! ()\[\]])|[\s$*_{}()&]|\\\\|^- |\n- ")
-_LIST_GAP = re.compile(r"(?:[,;]|and|[A-Za-z]\d?=)*")
+_LAYOUT = re.compile(r"\n- |\\(?:text|q?quad|[,;! ()\[\]])|[\s$*_{}()&]|\\\\|^- ")
+_LIST_GAP = re.compile(r"(?:[,;|]|and|also|aswellas|vs|[A-Za-z]\d?=)*")
 _OR_GAP = re.compile(
-    r"(?i)^\W*(?:text\W+|quad\W+)?(?:[a-z]+\W+)?or\b|\bor\W+(?:[a-z]+\W+){0,3}$|或|^[\s$]*/[\s$]*$"
+    r"(?i)^\W*(?:text\W+|quad\W+)?(?:[a-z]+\W+)?or\b|\bor\W+(?!(?:more|less|fewer|equal)\b)(?:[a-z]+\W+){0,3}$|或"
+    r"|^[\s$]*/[\s$]*$|^[^\w.\n]*(?:text\W+)?if\b[^.]*$|\bif not\W*$"
     r"|\b(?:maybe|perhaps|possibly|alternatively|otherwise|(?:could|might|may) (?:also )?be|also be)\W+(?:\w+\W+){0,3}$"
 )
+_AFTER_MARK = r"(?:[\s$*.,;(]|\\[)\]]|\\q?quad|\\text\{){0,12}"
+_FORMULA = r"\$\$[^$\n]{1,80}\$\$|\$[^$\n]{1,80}\$|\\[(\[][^\n]{1,80}?\\[)\]]|\\d?frac\{\d+\}\{\d+\}"
+_NUMBER = r"\\?\$?-?\d[\d,]{0,40}(?:[./]\d{1,40})?(?:\\?%)?"
 _GUESS_AFTER = re.compile(
-    r"(?i)(?:[\s$*.,;(]|\\[)\]]){0,12}"
-    r"(?:or|maybe|perhaps|possibly|alternatively|(?:but |though )?it (?:could|might|may) (?:also )?be)\b"
-    r"(?:[\s,]{1,3}(?:maybe|perhaps|possibly|else|it|is|could|might|may|also|be)\b){0,4}[\s,*]{0,3}"
-    r"(\$[^$\n]{1,80}\$|\\\([^\n]{1,80}?\\\)|\\?\$?-?\d[\d,]{0,40}(?:[./]\d{1,40})?(?:\\?%)?(?![\d^]| ?[-+*=a-z])"
-    r"|-?\d{1,40}(?= if| depending| instead))"
+    rf"(?i){_AFTER_MARK}(?:(?P<unit>[a-z]+),? (?=or ))?(?:或|(?:or|maybe|perhaps|possibly|alternatively"
+    r"|(?:(?:but|though|although|however),? )?(?:it|the answer) (?:could|might|may) (?:also )?be)\b)"
+    r"(?:[\s,]{1,3}(?:maybe|perhaps|possibly|else|it|is|could|might|may|also|be)\b){0,4}(?:[\s,*}]|\\q?quad){0,5}"
+    rf"(?P<guess>(?(unit){_NUMBER}(?= (?P=unit)\b)|(?:(?:{_FORMULA})(?! (?:is|can|could|has|gives|yields|shows)\b)"
+    rf"|{_NUMBER}(?![\d^]|[.,]\d| ?[-+*=a-z])|-?\d{{1,40}}(?= if| depending| instead))))"
+)
+_IS_WRONG = r"(?:which|that|this)(?:'s| is| was) (?:wrong|incorrect|not right|not correct|a mistake)"
+_TAKEN_BACK = re.compile(rf"(?i){_AFTER_MARK}(?:(?:no|wait|actually|but),? ){{0,2}}{_IS_WRONG}[.!]?\s*\Z")
+_CORRECTED = re.compile(
+    rf"(?i){_AFTER_MARK}(?:- )?(?:(?:no|wait|actually|sorry|oops|correction|I mean|{_IS_WRONG})[\s,.:!]{{1,3}}){{1,4}}"
+    rf"(?:it(?:'s| is| should be| must be) (?:actually )?)?({_FORMULA}|{_NUMBER})[.!]?\s*\Z"
 )
 _VALUE_OF_CHOICE = re.compile(
     r"(?:\$|\\\))?(?:,? which (?:is|corresponds to)|, (?:that is|i\.e\.),?|:) "
@@ -80,8 +96,14 @@ def _weigh_marks(reply: str, required: AnswerFormat | None) -> str | None:
     if not mark or not mark.text:
         return None
     answer = _with_rivals(reply, mark)
-    if answer and len(reply) > mark.end + 3 and (guess := _GUESS_AFTER.match(reply, mark.end)):
-        return f"{answer} or {guess[1].rstrip(',')}"
+    if not answer or len(reply) <= mark.end + 3:
+        return answer
+    if guess := _GUESS_AFTER.match(reply, mark.end):
+        return f"{answer} or {guess['guess'].rstrip(',')}"
+    if correction := _CORRECTED.match(reply, mark.end):
+        return None if required else correction[1]
+    if _TAKEN_BACK.match(reply, mark.end) and any(map(str.isdigit, answer)):  # a choice may be the incorrect one
+        return None
     if answer in ("A", "B", "C", "D", "E") and (value := _VALUE_OF_CHOICE.match(reply, mark.end)):
         return f"({answer}) {value[1]}"
     return answer
@@ -112,10 +134,18 @@ def _last_mark(reply: str, required: AnswerFormat | None) -> Mark | None:
         return box
     prose = None
     for mark in labels(reply, box.end if box else 0, len(reply)):
+        if box and mark.may_be_aside and _is_about_another_question(reply, box, mark):
+            continue
         if mark.text is None or (_MATH_START.match(mark.text) and not (mark.may_be_aside and " than" in mark.text)):
             return _later_unless_remark(prose, mark)
         prose = _later_unless_remark(prose, mark)
     return _later_unless_remark(prose, box) if box else prose
+
+
+def _is_about_another_question(reply: str, box: Mark, aside: Mark) -> bool:
+    """`If order mattered, the answer would be 12`, unless the reply is changing its mind."""
+    between = reply[max(box.end, aside.start - _LOOK_BACK_CHARS) : aside.start]
+    return bool(_SUPPOSING.search(between)) and not _CORRECTION.search(between)
 
 
 def _later_unless_remark(later: Mark | None, earlier: Mark) -> Mark:
@@ -128,6 +158,7 @@ def _later_unless_remark(later: Mark | None, earlier: Mark) -> Mark:
         return later
     if any(map(str.isdigit, later.text[:2000])):
         repeats = earlier.text is not None and earlier.text in re.split(r"[\s$*]+|[.,](?!\d)", later.text[:2000])
+        repeats = repeats and not _SECOND_VALUE.search(later.text[:2000])
         return earlier if repeats or later.kind == "hashes" else later
     is_comment = later.kind == "hashes" or later.text.count(" ") > 1 or _COMMENT.search(later.text[:200])
     return earlier if is_comment and not _COMMENT.search((earlier.text or "")[:200]) else later

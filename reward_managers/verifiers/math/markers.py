@@ -11,14 +11,21 @@ _MAX_NESTING = 64
 _MAX_TRIES = 64
 _MAX_LINE_CHARS = 100_000
 
-_BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?:\s{0,8}(?:\{([^{}\\]*)\}|(\{))| (-?[\w.]+))")
+_BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?:\s{0,8}(?:\{([^{}\\]*)\}|(\{))| (-?(?:[\w.]|[,/]\d)+))")
 _BRACE = re.compile(r"\\.|[{}]")
 _AFTER_ANSWER = re.compile(
     r"(?i)s?[*_]{0,3}(?: to (?:the|this) (?:question|problem))?[ }]{0,2}"
-    r"(?:(?P<colon>[:：=])|(?P<verb>(?:is|are|would be|should be|must be|will be)\b[*_]{0,3}:?)|(?P<heading>\n))"
+    r"(?:(?P<colon>[:：=])|(?P<heading>\n|\.(?=[*_]{0,3} )|[-–—] )"
+    r"|(?P<verb>(?:, (?:therefore|then|thus), )?(?:is|are|would be|should be|must be|will be)\b[*_]{0,3}"
+    r"(?::|, (?:therefore|then|thus),)?))"
 )
+_NOT_CLAIMED = re.compile(
+    r"(?:\b(?:if|whether|suppose|assume|doubt|wrong|incorrect|previous|earlier)|n't think|not think)"
+    r" (?:that )?(?:the |my |our )?(?:final )?$"
+)
+_CHECKING = re.compile(r"\b(?:check|verify|confirm|explanation of)(?:ing)? (?:the|my|our|this) (?:final )?$")
 _HEADING = re.compile(r"[*_ ]*(?:\d+[.):] +[*_]*[A-Za-z]|(?i:step|case|part) \d)[^\n]*(?<![.!])\n\s*\S")
-_START = re.compile(r"(?:[*_]{1,3}(?=\s)|\}|[ \t])*(?P<below>\n\s*(?:[-*•] +)?)?")
+_START = re.compile(r"(?:[*_]{1,3}(?=\s)|\}|[ \t])*(?P<below>\n\s*(?:[-*•>] +)?)?")
 _DISPLAY = re.compile(r"\\\[(.{0,2000}?)\\\]|\$\$(.{0,2000}?)\$\$", re.DOTALL)
 _END = re.compile(r"\n|<\||<｜|</\w|<eos>|<end_of_turn>|<pad>|\[EOS\]|\[SEP\]|####|。")
 _SENTENCE_END = re.compile(r"(?<![ap]\.m)(?<!\b[A-E])(?<!\bsq)(?<!\.\.)\.[*_]*\s|!\s+(?=[A-Z][a-z ])")
@@ -27,8 +34,21 @@ _REMARK = re.compile(
     r"|(?<=[\d$*}]), {1,4}(?!and\b|or\b|where\b|for\b|with\b)[a-z]{2,} | {1,4}[-–—] {1,4}(?=[A-Za-z]{3,} )"
     r"|(?<=[\d$*}a-z]) {1,4}\((?=[^()]*[a-z]{3})(?![^()]*(?:\\|\b(?:or|mod|sqrt|maybe|perhaps|possibly|not)\b))"
 )
-_NEXT_ITEM = re.compile(r"[ \t]*\n[ \t]*(?:[-*•] +)?(\$?-?[\d./]{1,40}\$?)[ \t]*(?=\n|$)")
-_DECORATION = " \t\r\n*_`✅✔✓\ufe0f"
+_MORE_THAN_A_REMARK = re.compile(
+    r"[ ,(–—-]+(?:(?:plus|minus|divided|multiplied|sin|cos|tan|log|ln|sqrt)\b|\d+ (?:if|is (?:also )?possible)\b"
+    r"|(?:(?:but|though|although|it|also) ){0,3}(?:\d+ is (?:also )?possible"
+    r"|(?:(?:could|might|may) (?:also )?be|probably|otherwise|else|alternatively|unless [a-z ]+, then) \W?\d))"
+)
+_NEXT_ITEM = re.compile(
+    r"[ \t]*\n[ \t]*(?:[-*•] +((?:\*\*)?(?:\$|\\\( ?)?(?:[a-z] ?= ?)?-?[\d./]{1,40}(?:\$| ?\\\))?(?: [a-z]+)?(?:\*\*)?)"
+    r"|((?:\*\*|\$|\\\()?-?[\d./]{1,40}(?:\*\*|\$|\\\))?))[ \t]*(?=\n|$)"
+    r"|[ ,;]*(?:\$\$([^$]{1,80})\$\$|\\\[([^\n]{1,80}?)\\\])"
+)
+_BOLD_IN_SENTENCE = re.compile(r"[A-Z][a-z]+ [^*]* \*\*([^*]*\d[^*]*)\*\*(?: [a-z]{2}[^*]*)?\.?\s*")
+_QUALIFIED = re.compile(
+    r"n't|[,;] |\b(?:or|and|not|no|if|than|between|maybe|perhaps|possibly|plus|minus|\w+illion|thousand|hundred)\b"
+)
+_DECORATION = " \t\r\n*_`✅✔✓🎉🎯\ufe0f"
 
 
 class Mark(NamedTuple):
@@ -128,12 +148,12 @@ def _answer_word(reply: str, at: int) -> Mark | None:
     before = reply[max(0, start - 30) : start].rpartition("\n")[2].lower()
     if match["heading"] and before.strip(" #*_") not in ("", "final"):
         return None
-    if re.search(r"\b(?:if|whether|suppose|wrong|incorrect|previous|earlier) (?:the |my |our )?(?:final )?$", before):
+    if _NOT_CLAIMED.search(before) or (match["colon"] and _CHECKING.search(before)):
         return None
     lead = re.search(r"(?:\b(?:the|my|our) )?(?:(?:final|correct) )?$", before)
     start -= len(lead[0]) if lead else 0
     kind: AnswerFormat = "phrase" if match["verb"] else "answer_line"
-    mark = _rest_of_line(reply, kind, start, match.end() - bool(match["heading"]))
+    mark = _rest_of_line(reply, kind, start, match.end() - (match["heading"] == "\n"))
     return mark and mark._replace(may_be_aside=kind == "phrase" and not before.endswith(("final ", "correct ")))
 
 
@@ -141,23 +161,34 @@ def _rest_of_line(reply: str, kind: AnswerFormat, start: int, after: int) -> Mar
     opening = _START.match(reply, after, after + 200)
     at = opening.end() if opening else after
     if display := _DISPLAY.match(reply, at):
-        return Mark(kind, start, display.end(), (display[1] or display[2] or "").strip())
-    text = reply[at : at + _MAX_LINE_CHARS]
-    for pattern in (_END, _SENTENCE_END, _REMARK):
-        # Only a number runs on for long, and the later patterns are not linear.
-        if cut := pattern.search(text, 0, _MAX_LINE_CHARS if pattern is _END else 2000):
-            text = text[: cut.start()]
-    end = at + len(text)
-    text = _undecorated(text)
-    for _ in range(_MAX_TRIES):  # more numbers, one a line, are more guesses
-        if not (item := _NEXT_ITEM.match(reply, end, end + 200)) or not any(map(str.isdigit, item[1])):
+        text, end = (display[1] or display[2] or "").strip(), display.end()
+    else:
+        text = _without_remarks(reply[at : at + _MAX_LINE_CHARS])
+        text, end = _undecorated(text), at + len(text)
+    for _ in range(_MAX_TRIES):  # more numbers, one a line, are more guesses or more parts
+        item = _NEXT_ITEM.match(reply, end, end + 200)
+        if not item or not any(map(str.isdigit, item[0])) or (item[0].rstrip().endswith(("$$", "]")) and not display):
             break
-        text, end = text if item[1] == text else f"{text}, {item[1]}", item.end()
+        value = _undecorated("".join(item.groups("")))
+        text, end = text if value == text else f"{text}, {value}", item.end()
     return Mark(kind, start, end, text) if text else None
 
 
+def _without_remarks(text: str) -> str:
+    for pattern in (_END, _SENTENCE_END, _REMARK):
+        # Only a number runs on for long, and the later patterns are not linear.
+        cut = pattern.search(text, 0, _MAX_LINE_CHARS if pattern is _END else 2000)
+        if cut and not (pattern is _REMARK and _MORE_THAN_A_REMARK.match(text, cut.start(), cut.start() + 80)):
+            text = text[: cut.start()]
+    return text
+
+
 def _undecorated(text: str) -> str:
+    if "**" in text and len(text) < 400 and (bold := _BOLD_IN_SENTENCE.fullmatch(text)) and not _QUALIFIED.search(text):
+        return bold[1]  # the other numbers of the sentence come from the question
     text = text.strip(_DECORATION)
+    if text.endswith("}") and "{" not in text:  # \textbf{Answer: 56}
+        text = text[:-1]
     if not text.endswith("..."):
         text = text.removesuffix(".").strip(_DECORATION)
     # What is left of "**56** apples", but not the power in 2**3.

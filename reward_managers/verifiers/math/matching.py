@@ -1,6 +1,8 @@
 """Compares an answer with a ground truth, both as text, by the cheapest means that decides."""
 
 import re
+from collections.abc import Iterator
+from itertools import permutations
 
 from reward_managers.verifiers.math.arithmetic import TooLarge, Undefined
 from reward_managers.verifiers.math.equivalence import Comparison
@@ -8,14 +10,16 @@ from reward_managers.verifiers.math.evaluation import Evaluator, OverBudget
 from reward_managers.verifiers.math.plain import same_plain_value
 from reward_managers.verifiers.math.readings import Reading, readings
 from reward_managers.verifiers.math.structure import read
-from reward_managers.verifiers.math.tokens import Tokens, Word, is_variable, same_words, shape
+from reward_managers.verifiers.math.tokens import Tokens, Word, is_variable, same_words, shape, split
 from reward_managers.verifiers.math.values import Named, Quantity, Text
 from reward_managers.verifiers.math.vocabulary import CALCULUS, DOUBTS, NOT_JUST_A_LABEL
 
 MAX_PARSED_CHARS = 2000
-_MAX_SYMBOLIC_TOKENS = 200
+_MAX_FORMULA_TOKENS = 200
+_MAX_RENAMED = 3
 
 _CLAIM = re.compile(r"(\$?(?:[A-Za-z] ?= ?)?-?[\d./]+\$?) ?(?:\\text ?\{)? is (?:the|both|a) [^\d]*(?:_\{?\d[^\d]*)*$")
+_PREDICATE = re.compile(r"(?:The [a-z]+|They|It) (?:is|are) (?!more|less|[a-z]+(?:er|est)\b)([A-Za-z ]{3,30})\.?")
 _SENTENCE_ABOUT = re.compile(r"([A-Z][a-z]{2,}) (?:will|can|has|is|wins|won|should|must|[a-z]{3,}ed)\b[a-z ]*\.?")
 _STACKED = re.compile(r"n(?:\^[{(]*n){2}|![)}]*!|[({]{8}")
 _PRONOUNS = frozenset({"there", "this", "that", "they", "she", "each", "one", "both", "all", "such", "the"})
@@ -43,11 +47,20 @@ def matches(answer: str, truth: str, rounding_digits: int | None = None) -> bool
 
 
 def _generous_readings(truth: str) -> tuple[Reading, ...]:
-    """3.75 for `3,75`, and `n = 3` for `n = 3 is the only solution`. In an answer, either could hide a second guess."""
+    """3.75 for `3,75`, `n = 3` for `n = 3 is the only solution`, and `a circle` for `The locus is a circle`.
+
+    In an answer, each could hide a second guess.
+    """
     if re.fullmatch(r"-?\d+,\d{1,2}", truth):
         return readings(truth.replace(",", "."))
-    match = _CLAIM.match(truth) if " is " in truth else None
+    if " is " not in truth and " are " not in truth:
+        return ()
+    match = _CLAIM.match(truth) or _PREDICATE.fullmatch(_as_prose(truth))
     return readings(match[1]) if match and DOUBTS.isdisjoint(truth.lower().split()) else ()
+
+
+def _as_prose(text: str) -> str:
+    return re.sub(r"\\text|[{}$]", "", text).strip()
 
 
 def _squeezed(text: str) -> str:
@@ -74,20 +87,33 @@ def _agree(answer: Reading, truth: Reading, comparison: Comparison) -> bool:
             return True
     if comparison.same(answer.value, truth.value) or same_words(answer.tokens, truth.tokens):
         return True
-    renamed = _renamed(answer, truth)
-    return renamed is not None and comparison.same(read(renamed), truth.value)
+    return any(comparison.same(read(renamed), truth.value) for renamed in _renamed(answer, truth))
 
 
-def _renamed(answer: Reading, truth: Reading) -> Tokens | None:
-    """The answer in the ground truth's letter, where that letter is arbitrary: f(t) for f(x), nπ for kπ, c for C."""
+def _renamed(answer: Reading, truth: Reading) -> Iterator[Tokens]:
+    """The answer in the ground truth's letters, where those are arbitrary: f(t) for f(x), nπ for kπ, c for C."""
     given, wanted = (set(filter(is_variable, side.tokens)) - set(_name_of(side)) for side in (answer, truth))
-    if len(given - wanted) != 1 or len(wanted - given) != 1:
-        return None
-    (old,), (new,) = given - wanted, wanted - given
-    periodic = {old, new} <= set("kmn") and not {r"\pi", r"\degree"}.isdisjoint(truth.tokens)
-    if old in answer.bound or (new in truth.bound and answer.bound) or periodic or {old, new} == {"c", "C"}:
-        return tuple(new if token == old and not isinstance(token, Word) else token for token in answer.tokens)
-    return None
+    olds, news = sorted(given - wanted), sorted(wanted - given)
+    # e and i are numbers, and the c of f(x) = c must not become x.
+    is_taken = not {"e", "i"}.isdisjoint(olds + news) or not set(news).isdisjoint(_name_of(answer)[1:])
+    if is_taken or len(answer.tokens) > _MAX_FORMULA_TOKENS or not 0 < len(olds) == len(news) <= _MAX_RENAMED:
+        return
+    # The constants of a family such as f(x) = ax + b, which solves a functional equation.
+    is_family = all(side.tokens[:1] == ("f",) and shape(side.tokens[1:5]) == "(v)=" for side in (answer, truth))
+    left_of_equals = split(answer.tokens, ("=",))[0][0] if "=" in answer.tokens else ()
+    is_periodic = not {r"\pi", r"\degree"}.isdisjoint(truth.tokens)
+
+    def is_arbitrary(old: str, new: str) -> bool:
+        if new in truth.bound and answer.bound:
+            return True
+        if old in answer.bound:  # f(x) = x + 1 is not n + 1
+            return old not in left_of_equals or any({old, new} <= set(kind) for kind in ("kmn", "stuvwxyz"))
+        return {old, new} == {"c", "C"} or (is_periodic and {old, new} <= set("kmn"))
+
+    for order in permutations(news):
+        if is_family or all(map(is_arbitrary, olds, order)):
+            letters = dict(zip(olds, order, strict=True))
+            yield tuple(token if isinstance(token, Word) else letters.get(token, token) for token in answer.tokens)
 
 
 def _name_of(reading: Reading) -> Tokens:
@@ -100,7 +126,7 @@ def _name_of(reading: Reading) -> Tokens:
 
 def _is_subject(answer: str, truth: str) -> bool:
     """`Ann` for `Ann wins the game`: the ground truth answers "who?" with a sentence."""
-    match = _SENTENCE_ABOUT.fullmatch(re.sub(r"\\text|[{}$]", "", truth).strip())
+    match = _SENTENCE_ABOUT.fullmatch(_as_prose(truth))
     if not match or match[1].lower() in _PRONOUNS or not NOT_JUST_A_LABEL.isdisjoint(match[0].lower().split()):
         return False
     return readings(answer)[0].key.lower() == match[1].lower()
@@ -113,7 +139,7 @@ def needs_sympy(truth: str) -> bool:
 
 def _is_calculus(tokens: Tokens) -> bool:
     balanced = sum(map(tokens.count, "([{")) == sum(map(tokens.count, ")]}"))
-    is_math = balanced and len(tokens) <= _MAX_SYMBOLIC_TOKENS and "w" not in shape(tokens)
+    is_math = balanced and len(tokens) <= _MAX_FORMULA_TOKENS and "w" not in shape(tokens)
     return is_math and not CALCULUS.isdisjoint(tokens)
 
 

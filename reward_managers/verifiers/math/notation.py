@@ -48,6 +48,8 @@ _REWRITES = [
         (r"(?<=\d)(?:,\\! ?|\{,\}|\\,|\\ |\\;|~)(?=\d{3}(?!\d))", ""),
         (r"(?<=\d)\{,\}(?=\d)", "."),
         (r"\\(?:left|right)\.|\\(?:left|right|middle|[bB]igg?[lrm]?|displaystyle|textstyle|limits|rm|bf)(?![a-z])", ""),
+        (r'\\(?:[lL]arge|LARGE|[hH]uge|small)(?![a-z])|^\*\*|\*\*$|^"|"$', ""),
+        (r"^\\\$ ?(\d[\d.,]*)$", r"\1 \\text{ dollars}"),
         (r"\\(?:phantom|hspace|color|textcolor|tag|label)\*?\{[^{}]*\}", " "),
         (r"(?<=[\w})])\s*\\q?quad\s*(?=[a-z](?:_\d)?\s*=)", ","),
         (r"(\\\\)(?:\[\d+\w\w\])?|\\[,;:! ()\[\]$]|\\q?quad|[$~]", lambda match: r" \\ " if match[1] else " "),
@@ -57,6 +59,15 @@ _REWRITES = [
         (r"\\pmod ?(?:\{([^{}]*)\}|(\w+))|\( ?(?:\\text\{ ?mod ?\}|\\?b?mod) ?(\w+) ?\)", r"\\mod {\1\2\3}"),
         (r"\\[dt]?frac\{(?:d|\\mathrm\{d\}) ?([a-z])\}\{(?:d|\\mathrm\{d\}) ?[xt]\}(?= ?=)", r"\1'"),
         (r"o'clock", "oclock"),
+        (r"(?<=\d) ?x ?(?=10\^)", r"\\cdot "),
+        (r"^((?:[^A-Za-z\\]|\\(?:[dt]?frac|sqrt|pi))+)([cdk]m|m/s)(?=(?:\^\{?[23]\}?)? ?$)", r"\1\\text{ \2}"),
+        (r"\\forall(?![a-z])", r" \\text{ for all } "),
+        (r"(?<=\d)\^\{? ?(?:\\(?:text|mathrm) ?\{ ?)?(st|nd|rd|th) ?\}{1,2}", r"\1"),
+        (r"(?<=\d)\.(?=/)|(?<=\d) (?:more|fewer) [a-z]+ than [A-Za-z ]+$", ""),
+        (r"(?<=\d) ?\(((?:[ckm]m|kg)(?:\^\{?[23]\}?)?)\) ?$", r" \1"),
+        (r"\b(hours?|minutes?|feet|foot) and (?=[ }]*\d+ ?(?:\\text\{ ?)?(?:minute|second|inch))", r"\1 "),
+        (r"(?<=[\w}%]) ?(\\text\{ ?)?\( ?(\\approx|or\b|\\text\{ ?or ?\})([^()]+)\)(\}?) ?$", r" \1\2\3\4"),
+        (r"^ ?a\).*[ ,;]b\).*", lambda match: re.sub(r"(?<![^ ,;])([a-e])\)", r"(\1)", match[0])),
         (r"^ ?(?:\(\d\) ?){2,}$", lambda match: ",".join(re.findall(r"\d", match[0]))),
         (r"\\equiv(?!.*mod)", "="),
         (r"(\([^(),]+,[^()]+\)) ?(?=\([^(),]+,[^()]+\))", r"\1,"),
@@ -64,6 +75,8 @@ _REWRITES = [
         (r"\^ ?(?:\{ ?\\(?:circ|degree) ?\}|\\circ|\\degree|\{o\})|(?<=\d) ?\\circ(?![a-z])", r"\\degree "),
         (r"(?<![\d.])(\d+) ?\\degree +(\d+) ?(?:'|\^\{\\prime\})(?! ?\d)", r"{\1+\2/60}\\degree "),
         (r"(?<=\d)\^ ?$", r"\\degree "),
+        (r"\\[dt]?frac\{(\d+) ?\\degree +\}\{(\w+)\}(?= ?$)", r"\\frac{\1}{\2}\\degree "),
+        (r"^( ?(?:\\text\{ ?)?\d\d?(?::\d\d ?| | ?(?=\\))(?:\\(?:text|mathrm)\{ ?)?)([AP])M(?=[ }]*$)", r"\1 \2.M."),
         (r"\\(?:[lc]?dots[bc]?)(?![a-z])", "..."),
         (
             r"(?i)(?<=[\d {])([ap])\. ?m\b\.?|(?<=:\d\d) ?([ap])m\b",
@@ -80,7 +93,7 @@ _REWRITES = [
         (r"(?<![\d.])\d{1,3}(?: \d{3})+(?!\d)", lambda match: match[0].replace(" ", "")),
         (r"\\(?:mathbb|mathbf|Bbb) ?(?:\{ ?([RZNQC]) ?\}|([RZNQC]))", lambda match: "\\" + (match[1] or match[2]) * 2),
         (r"\\in ?([RZN])\b", r"\\in \\\1\1 "),
-        (r"\b(sin|cos|tan|cot)\^\{ ?-1 ?\}", r"arc\1"),
+        (r"\b((?:sin|cos|tan)h?|cot|sec|csc)\^\{ ?-1 ?\}", r"arc\1"),
         (r"^ ?\]([^\[\]]+,[^\[\]]+)([\[\]]) ?$", lambda match: f"({match[1]}{')' if match[2] == '[' else ']'}"),
         (r"^ ?<([^<>]+,[^<>]+)> ?$", r"(\1)"),
     )
@@ -101,6 +114,12 @@ _ROWS = re.compile(
     r"(?P<value>= ?)?(?P<brace>\\\{ ?)?\\begin\{(?P<name>d?cases|align(?:ed)?\*?|gathered|array)\}"
     r"(?:\{[lcr| ]+\})?(?P<body>.*?)\\end\{(?P=name)\}"
 )
+_STACKED_PAIR = re.compile(r"\( *\\begin\{matrix\}(?=[^&\\]*[a-z])([^&\\]+)\\\\([^&\\]+)\\end\{matrix\} *\)")
+_CONGRUENCE = re.compile(
+    r" *([a-jl-z]) ?\\equiv((?: *(?:-?\d{1,9}(?!\d)|,|or|\\text\{ ?or ?\}))+) *\\mod \{(\d{1,9})\} *"
+)
+_CHOICE_LAST = re.compile(r" *(-?[\d./]+) (?:\\text(?:bf)?\{ ?)?(\([A-E]\))[ }]*")
+_VALUE_THEN_CONDITION = re.compile(r" *(?![ &])(?:(?!\\[lgn]e)[^&=<>])+&(?! *(?:[=<>]|\\[lgn]e))")
 _CONDITION_WORD = re.compile(r"\b(?:if|for|when)\b")
 
 
@@ -129,6 +148,15 @@ def spellings(text: str) -> list[str]:
         found.append(rf"{hour[1]}:00 \text{{{hour[2].lower()}}}")
     if _TIMES_EULER.search(text):
         found.append(grouped)
+    if r"\begin" in usual:  # older sources set a binomial coefficient as a column
+        found.append(_STACKED_PAIR.sub(r"\\binom{\1}{\2}", usual))
+    if (match := _CONGRUENCE.fullmatch(usual)) and (modulus := int(match[3])):
+        residues = re.findall(r"-?\d+", match[2])
+        found.append(" or ".join(f"{match[1]} = {modulus}k + {int(residue) % modulus}" for residue in residues))
+    if match := _CHOICE_LAST.fullmatch(usual):
+        found.append(f"{match[2]} {match[1]}")
+    if usual.strip() == "R":
+        found.append(r"\RR")
     return list(dict.fromkeys(found))
 
 
@@ -163,7 +191,8 @@ def _rows_as_list(match: re.Match[str]) -> str:
     if match["name"] == "array" and not match["brace"]:
         return rf"{match['value'] or ''}\begin{{matrix}}{match['body']}\end{{matrix}}"
     rows = [row for row in match["body"].split(r"\\") if row.strip()]
-    if not match["value"]:
+    is_piecewise = match["name"].endswith("cases") and all(_VALUE_THEN_CONDITION.match(row) for row in rows)
+    if not match["value"] and not is_piecewise:
         return "{" + ",".join(row.replace("&", " ") for row in rows) + "}"
     pairs = (_CONDITION_WORD.sub("", row).replace("&", ",") for row in rows)
-    return r"=\{" + ",".join(f"({pair})" for pair in pairs) + r"\}"
+    return (match["value"] or "") + r"\{" + ",".join(f"({pair})" for pair in pairs) + r"\}"

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
 
@@ -17,6 +18,10 @@ _FILLERS = frozenset({"unit", "a", "an", "the", "of", "each", "total", "st", "nd
 _ADVERBS = frozenset({"about", "approximately", "around", "roughly", "exactly", "only", "just", "is", "equals", ":"})
 _PREPOSITIONS = frozenset({"of", "by", "to", "from", "in", "for", "than", "all", "every", "after", "before"})
 _DIRECTIONS = re.compile(r"increas|decreas|gain|los[st]|profit|max|min(?=im|\b)")
+_SPANS = (("in",), ("after",), ("for",), ("by",))
+_FOREIGN_QUALIFIER = re.compile(
+    r"[不非负]|半(?!径)|[大小多少高低]于|以[上下内外]|至[少多]|超过|根号|\b(?:не|или|более|менее|больше|меньше)\b"
+)
 _POWERS = {"square": 2, "sq": 2, "cubic": 3}
 _PERCENT = frozenset({("percent", 1)})
 _DEGREE = frozenset({("degree", 1)})
@@ -36,12 +41,18 @@ def read_quantity(tokens: Tokens) -> Quantity:
         return Quantity(number(tokens[0]), Unit(words=frozenset({tokens[1] + base})))
     if re.fullmatch("(?:nw){2,3}", form) and all(name in UNITS for name in tokens[1::2]):
         return _compound(tokens)
-    tokens, directions = _without_lead_in(tokens) if form[0] == "w" else (tokens, frozenset())
-    tokens, unit = split_unit(tokens)
+    lead_in = _lead_in(tokens) if form[0] == "w" else ()
+    tokens, unit = split_unit(tokens[len(lead_in) :])
     expr = parse_expression(tokens)
     if unit.words and expr.symbols:
         raise Unreadable  # "n even" is not n
-    return Quantity(expr, Unit(unit.dimensions, unit.size, unit.words | directions) if directions else unit)
+    if not lead_in:
+        return Quantity(expr, unit)
+    directions = frozenset(_DIRECTIONS.findall(" ".join(lead_in)))
+    is_label = (
+        lead_in[1:] in ((), (":",)) and lead_in not in _SPANS and lead_in[0] not in (*_ADVERBS, *_FILLERS, "answer")
+    )
+    return Quantity(expr, replace(unit, words=unit.words | directions), lead_in[0] if is_label else "")
 
 
 def _compound(tokens: Tokens) -> Quantity:
@@ -71,18 +82,23 @@ def _with_digits(tokens: Tokens) -> Tokens:
     return (str(value), *rest) if len(rest) < 2 or rest[0] == r"\cdot" else tokens
 
 
-def _without_lead_in(tokens: Tokens) -> tuple[Tokens, frozenset[str]]:
-    """Drops `She makes` and `about`, but not `at least` or `multiples of`. Also gives the words that carry a sign."""
+def _lead_in(tokens: Tokens) -> Tokens:
+    """Words such as `She makes` and `about`. Raises `Unreadable` for those such as `at least` and `multiples of`."""
     match = _LEAD_IN.match(shape(tokens))
     if not match or (len(tokens[0]) <= 3 and tokens[1] in ("+", "-", "/", "^")):
-        return tokens, frozenset()
+        return ()
     words, rest = tokens[: match.end()], tokens[match.end() :]
     governs = words[-1] in _PREPOSITIONS and words[-2:] not in (("total", "of"), ("equal", "to"))
+    governs = governs and not (words in _SPANS and rest[-1] in UNITS)  # "after 12 minutes"
     # "all even n" is not n, and an unknown function is no lead-in.
     qualifies = words[-1] not in _ADVERBS and (rest[0] == "(" or "v" in shape(rest).lower())
-    if governs or qualifies or not NOT_JUST_A_LABEL.isdisjoint(words):
+    if governs or qualifies or _changes_the_claim(words):
         raise Unreadable
-    return rest, frozenset(_DIRECTIONS.findall(" ".join(words)))
+    return words
+
+
+def _changes_the_claim(words: Tokens) -> bool:
+    return not NOT_JUST_A_LABEL.isdisjoint(words) or bool(_FOREIGN_QUALIFIER.search(" ".join(words)))
 
 
 def split_unit(tokens: Tokens) -> tuple[Tokens, Unit]:
@@ -95,7 +111,7 @@ def split_unit(tokens: Tokens) -> tuple[Tokens, Unit]:
     in_formula = any(token in ("+", "-", "/", r"\cdot", "^", "(") for token in value[-1:])
     if in_formula or (unit[0] in ("%", r"\degree") and (unit[0] in value or _ends_in_function(value))):
         return tokens, Unit()
-    if not NOT_JUST_A_LABEL.isdisjoint(unit) or unit[0] in ("squared", "cubed"):
+    if _changes_the_claim(unit) or unit[0] in ("squared", "cubed"):
         raise Unreadable
     return value, _read_unit(unit)
 
@@ -133,14 +149,19 @@ def _read_unit(tokens: Tokens) -> Unit:
         size *= UNITS[name][1] ** exponent
     if "celsius" in dimensions or "fahrenheit" in dimensions:
         del dimensions["degree"]
-    return Unit(frozenset(dimensions.items()), size, frozenset(words - _FILLERS))
+    named = frozenset(UNITS[name] for name, _ in factors if UNITS[name][0] in dimensions)
+    return Unit(frozenset(dimensions.items()), size, frozenset(words - _FILLERS), named)
 
 
 def comparable(left: Quantity, right: Quantity) -> list[tuple[Expr, Expr]]:
     """The pairs of values of which one must be equal. A unit that only one side states is taken as understood."""
     first, second = left.unit, right.unit
+    if left.label and right.label and left.label[:3] != right.label[:3]:
+        return []
     if first == second:
         return [(left.expr, right.expr)]
+    if _is_another_unit(first, second) or _is_another_unit(second, first):
+        return []
     if not (first.words <= second.words or second.words <= first.words):
         return []
     if first.dimensions and second.dimensions:
@@ -149,10 +170,17 @@ def comparable(left: Quantity, right: Quantity) -> list[tuple[Expr, Expr]]:
         if first.dimensions == second.dimensions and first.size != second.size:
             return [(_in_base_units(left), _in_base_units(right))]
         # "5 miles" for "5 miles per hour" leaves the rest understood; "5 m" for "5 cm" or "5 m^2" does not.
-        shorter, longer = sorted((first.dimensions, second.dimensions), key=len)
-        sizes_agree = shorter < longer or first.size == second.size
-        return [(left.expr, right.expr)] if shorter <= longer and sizes_agree else []
+        shorter, longer = sorted((first, second), key=lambda unit: len(unit.dimensions))
+        is_part = shorter.dimensions < longer.dimensions and shorter.factors <= longer.factors
+        return [(left.expr, right.expr)] if is_part or first.dimensions == second.dimensions else []
     return list(dict.fromkeys([(left.expr, right.expr), (_pure(left), _pure(right))]))
+
+
+def _is_another_unit(unknown: Unit, known: Unit) -> bool:
+    """`12 tons` is not `12 kg`, though tons are not in the table. `12 more` may be `12%` or `$12`."""
+    measures = any(name not in ("percent", "money", "degree") for name, _ in known.dimensions)
+    names_unit = any(word.isascii() and not _DIRECTIONS.match(word) for word in unknown.words)
+    return measures and names_unit and not known.words and not unknown.dimensions
 
 
 def _pure(quantity: Quantity) -> Expr:

@@ -10,7 +10,7 @@ from reward_managers.verifiers.math.tokens import Tokens, Word, is_variable, sha
 from reward_managers.verifiers.math.values import Named, Quantity, Several, Value
 from reward_managers.verifiers.math.vocabulary import DOMAIN_WORDS, DOUBTS, INEQUALITIES, NUMBER_SETS
 
-_DOMAIN = re.compile(r"[,(|w](?:w|[vV](?:,[vV])*(?:ES(?:[_^](?:[n+*]|\{[n+*]\}))?|cn)?)+\)?")
+_DOMAIN = re.compile(r"[,(|w](?:w|[vV](?:,[vV])*(?:ES(?:[_^](?:[n+*]|\{(?:[n+*]|[>c]n)\}))?|[>c]n)?)+\)?")
 _FUNCTION_OF = re.compile(r"[vV](?:\((v)\)|_(v)|_\{(v)\})=")
 _CLAUSE_ENDS = frozenset({",", ".", ";", r"\}", "or", "and"})
 _ATTAINED = frozenset({"achieved", "attained", "reached", "occurs", "occurring", "which", "is", "with", "equality"})
@@ -63,7 +63,11 @@ def _domain_clause(tokens: Tokens, start: int, end: int) -> Tokens:
     letters = set(filter(is_variable, clause))
     bare = tuple(token for token in clause if not isinstance(token, Word) and token not in ",()")
     counts = bare in (("n", r"\ge", "0"), ("n", r"\ge", "1")) and "n" in tokens[:start]
-    declares = "cn" not in shape(clause) and (r"\in" in clause or (letters and words & {"for", "where", "with"}))
+    # "f(x) = 1/x for all x > 0" repeats the question's domain.
+    counts |= bare[1:] in ((">", "0"), (r"\ge", "0")) and "all" in words and tokens[1:4] == ("(", bare[0], ")")
+    declares = not re.search("[vV][>c]n", shape(clause)) and (
+        r"\in" in clause or (letters and words & {"for", "where", "with"})
+    )
     complete = _CLAUSE_ENDS.issuperset(tokens[start + len(clause) :][:1]) and clause.count("(") == clause.count(")")
     if not (complete and (declares or counts) and words <= DOMAIN_WORDS):
         return ()

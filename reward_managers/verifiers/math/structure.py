@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from reward_managers.verifiers.math.expressions import Expr, Unreadable, apply, parse_expression
+from reward_managers.verifiers.math.expressions import Expr, Unreadable, apply, number, parse_expression
 from reward_managers.verifiers.math.quantities import read_quantity, split_unit
 from reward_managers.verifiers.math.tokens import Tokens, Word, is_enclosed, is_number, shape, split, text_key
 from reward_managers.verifiers.math.values import (
@@ -23,6 +23,8 @@ from reward_managers.verifiers.math.vocabulary import (
     DOUBTS,
     EMPTY_SET,
     INEQUALITIES,
+    INFINITE,
+    POSITIVE_REALS,
     REAL_LINE,
     RELATIONS,
 )
@@ -36,6 +38,7 @@ _ONE_NAME = rf"{_VARIABLE}(?:(?:\^\{{-n\}})?\((?:-?n|{_VARIABLE})(?:,(?:-?n|{_VA
 _NAME = re.compile(rf"{_ONE_NAME}|\({_ONE_NAME}(?:,{_ONE_NAME})+\)|v?c?V+|c\{{[vV]+\}}|\|V+\||w+(?:{_VARIABLE})?")
 _CHOICE = re.compile(r"w?\([vV]\)[.:]?|w?V[.:)]|wV$")
 _CHOICE_LETTERS = frozenset("ABCDEFGHabcde")
+_CLAUSES = frozenset({"when", "that", "which"})
 _PART_LABELS = (("a", "b", "c", "d", "e"), ("1", "2", "3", "4", "5"))
 
 
@@ -71,7 +74,11 @@ def _yes_or_no(tokens: Tokens) -> Choice | None:
     if len(tokens) < 3 or tokens[0] not in verdicts or tokens[1] not in ",.;:!":
         return None
     # "Yes, no" is two answers; "No, there is no such n" is one.
-    if tokens[2] in ("or", "maybe", "and") or (verdicts - {"no"}) & set(tokens[2:]) or tokens[-1] in verdicts:
+    if (
+        tokens[2] in ("or", "and")
+        or (verdicts - {"no"} | {"maybe", "perhaps"}) & set(tokens[2:])
+        or tokens[-1] in verdicts
+    ):
         return None
     return Choice(tokens[0], _read(tokens[2:], 1))
 
@@ -101,6 +108,10 @@ def _read(tokens: Tokens, depth: int) -> Value:
             return Several("set", ())
         if phrase in REAL_LINE:
             return _REALS
+        if phrase in POSITIVE_REALS:
+            return Bracketed("()", (Quantity(number(0)), Quantity(_INFINITY)))
+        if phrase in INFINITE:
+            return Quantity(_INFINITY)
     for reader in (_permutations, _list, _sentence, _both_signs, _relation, _set_operation, _enclosed, _ratio):
         if value := reader(tokens, depth + 1):
             return value
@@ -115,6 +126,8 @@ def _sentence(tokens: Tokens, depth: int) -> Value | None:
     if not tokens or not isinstance(tokens[0], Word):
         return None
     pieces, verbs = split(tokens, ("is", "are", "equals"))
+    if len(verbs) == 2 and not _CLAUSES.isdisjoint(pieces[0]) and {",", ";", "and"}.isdisjoint(pieces[1]):
+        pieces, verbs = [pieces[0] + pieces[1], pieces[2]], verbs[1:]  # "The remainder when N is divided by 7 is 3"
     if len(verbs) != 1 or not DOUBTS.isdisjoint(pieces[0]) or "=" in pieces[0]:
         return None
     value = _read(pieces[1][pieces[1][:1] == (":",) :], depth + 1)

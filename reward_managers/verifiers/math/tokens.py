@@ -109,7 +109,7 @@ def _read_letters(match: re.Match[str], before: list[str], style: str | None) ->
 def _stands_alone(match: re.Match[str], last: str) -> bool:
     """Whether a short word is one here: `15th` and `3 in all`, but not `ax + by` or `2at`."""
     if match[0] in ("st", "nd", "rd", "th"):
-        return last.isdigit() and {"1": "st", "2": "nd", "3": "rd"}.get(last[-1], "th") in (match[0], "th")
+        return last.isdigit() and match[0] in ("th", {"1": "st", "2": "nd", "3": "rd"}.get(last[-1]))
     text = match.string
     spaced = match.start() == 0 or text[match.start() - 1] == " "
     return spaced and last not in ("+", "-", "=") and not re.match(r" ?[-+^_/=]", text[match.end() :])

@@ -15,12 +15,16 @@ class Unit:
     dimensions: frozenset[tuple[str, int]] = frozenset()
     size: Fraction = Fraction(1)
     words: frozenset[str] = frozenset()
+    factors: frozenset[tuple[str, Fraction]] = frozenset()
+    """The dimension and size of each unit that is named."""
 
 
 @dataclass(frozen=True, slots=True)
 class Quantity:
     expr: Expr
     unit: Unit = Unit()
+    label: str = ""
+    """The `june` of `June 20`."""
 
 
 @dataclass(frozen=True, slots=True)

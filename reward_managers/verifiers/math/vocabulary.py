@@ -13,7 +13,7 @@ def _commands(text: str) -> frozenset[str]:
 
 
 FUNCTIONS = _commands(
-    "sin cos tan cot sec csc arcsin arccos arctan arccot sinh cosh tanh coth arcsinh arccosh arctanh "
+    "sin cos tan cot sec csc arcsin arccos arctan arccot arcsec arccsc sinh cosh tanh coth arcsinh arccosh arctanh "
     "exp ln lg log abs floor ceil max min gcd lcm Gamma cbrt"
 )
 GREEK = _commands(
@@ -122,7 +122,7 @@ NOT_JUST_A_LABEL = (
     | _words(
         "than least most between above below under over beyond "
         "within up plus minus negative divided multiplied twice double triple half halves third thirds quarter fourth "
-        "fourths fifth fifths tenth tenths hundredths thousandths root factorial power powers multiple multiples "
+        "fourths fifth fifths tenth tenths hundredths thousandths tens root factorial power powers multiple multiples "
         "divisible modulo congruent reciprocal inverse opposite repeating recurring onwards etc any"
     )
     | NUMBER_WORDS.keys()
@@ -137,20 +137,23 @@ DOMAIN_WORDS = _words(
 )
 EMPTY_SET = re.compile(
     r"\\emptyset|\\\{\\\}|none|emptyset|无解"
-    r"|(?:thereare|thereis)?no(?:such)?(?:real|integer)?(?:solution|root|number|integer|value|function)s?(?:exists?)?"
+    r"|(?:thereare|thereis|(?:equation|system)has)?no(?:such)?(?:real|integer)?(?:solution|root|number|integer|value|function)s?(?:exists?)?"
 )
 REAL_LINE = _words(r"\rr allreals allrealnumbers anyrealnumber realnumbers allreal")
+POSITIVE_REALS = _words(r"\rr^+ \rr_+ allpositivereals allpositiverealnumbers positiverealnumbers")
+INFINITE = _words("infinite infinitelymany infinitelymanysolutions")
 GENERIC_WORDS = _words(
     "a an the all any every it is are be must integer number value triangle angled function quadrant player win will "
-    "on n k m p"
+    "on n k m p has winning strategy"
 )
 """What `n is odd` and `all odd integers`, or `isosceles` and `an isosceles triangle`, differ by."""
 
 SYNONYMS = {
     **dict.fromkeys(("dne", "doesn'texist"), "doesnotexist"),
-    **dict.fromkeys(("true", "possible"), "yes"),
-    **dict.fromkeys(("false", "impossible", "notpossible"), "no"),
-    "infinite": "infinitelymany",
+    **dict.fromkeys(("true", "possible", "can"), "yes"),
+    **dict.fromkeys(("false", "impossible", "notpossible", "cannot"), "no"),
+    "divergent": "diverges",
+    "convergent": "converges",
 }
 
 UNITS: dict[str, tuple[str, Fraction]] = {
