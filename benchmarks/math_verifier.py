@@ -5,16 +5,16 @@ Without `--data` it runs the project's own cases and the hostile responses.
 
 import argparse
 import asyncio
-import gzip
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
+from benchmarks import data
 from reward_managers.types import Sample
 from reward_managers.verifiers.base import Runtime
 from reward_managers.verifiers.math import MathOptions, MathVerifier, for_source
@@ -28,6 +28,8 @@ HOSTILE = {
     "factorial": r"\boxed{((10^{10})!)!}",
     "nesting": r"\boxed{" + "(" * 900 + "1" + ")" * 900 + "}",
     "large fractions": r"\boxed{" + "+".join(f"1/{n}^{{6000}}" for n in range(500, 650)) + "}",
+    "signs": r"\boxed{" + r"(\pm1,\pm(\pm1,2))," * 100 + "}",
+    "1 MB of remarks": r"\boxed{1}" + " if the answer is 2" * 55_000,
     "1 MB of open boxes": r"\boxed{" * 150_000,
     "1 MB of hedges": "Answer: 1 or " * 80_000,
 }
@@ -73,11 +75,10 @@ def verl_strings() -> Checker:
     return lambda sample: bool(compute_score(sample.response, str(sample.ground_truth)))
 
 
-def load(path: Path) -> list[Row]:
-    text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+def math_rows(rows: Iterable[data.Row]) -> list[Row]:
     return [
         Row(row["id"], Sample(row["data_source"], row["response"], row["ground_truth"]), row["label"])
-        for row in map(json.loads, text.splitlines())
+        for row in rows
         if for_source(row["data_source"])
     ]
 
@@ -126,14 +127,14 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help=f"a folder with NAME.jsonl.gz for {', '.join(DATA_SETS)}")
     parser.add_argument("--disagreements", action="store_true", help="list the rows where ours differs from the label")
     args = parser.parse_args()
-    paths = {name: args.data / f"{name}.jsonl.gz" for name in DATA_SETS} if args.data else {}
-    if missing := [str(path) for path in paths.values() if not path.is_file()]:
-        parser.error(f"not found: {', '.join(missing)}")
+    sets = {"verifier_cases": math_rows(map(json.loads, CASES.read_bytes().splitlines()))}
+    if args.data:
+        sets |= {name: math_rows(data.read_rows(args.data, name)) for name in DATA_SETS}
 
-    for name, path in {"verifier_cases": CASES, **paths}.items():
-        compare(name, load(path), args.disagreements)
-    if paths:
-        time_batch(load(paths["qwen_math_cot"]))
+    for name, rows in sets.items():
+        compare(name, rows, args.disagreements)
+    if args.data:
+        time_batch(sets["qwen_math_cot"])
     print("\nHostile responses, CPU ms")
     for name, response in HOSTILE.items():
         print(f"{name:<26}{1000 * timed(ours(), [Sample('math', response, '73')])[1]:>9.1f}")
