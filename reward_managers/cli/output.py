@@ -36,10 +36,11 @@ def _jsonable(value: Any) -> str:
 
 
 def _finite(value: Any) -> Any:
+    # `map` takes no frame, so this goes as deep as the parser did.
     if isinstance(value, Mapping):
-        return {str(key): _finite(item) for key, item in value.items()}
+        return dict(zip(map(str, value), map(_finite, value.values()), strict=True))
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return list(map(_finite, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -207,6 +207,7 @@ BROKEN = {
     "short row": (f"Title\n{HEADER}s,a\n", "line 3: the row should have 3 cells"),
     "open quote": (f'{HEADER}s,a,1\ns,"a,1\ns,a,1\n', "line 3: a double quote opens in this row and never closes"),
     "stray quote": (f'{HEADER}s,"a"b,1\n', "line 2: this row is not valid CSV"),
+    "unquoted tsv": (f'{HEADER}s,"a,1\ns,6",1\n'.replace(",", "\t"), "line 2: a double quote opens a cell here"),
     "column twice": ("response,response,ground_truth\n", "line 1: the header names the column 'response' twice"),
     "decimal comma": ("data_source;response;ground_truth\ns;r;0,5\n", "line 2: the comma in the ground_truth '0,5'"),
     "rounded by a sheet": (f"{HEADER}s,r,1.23457E+15\n", "line 2: a spreadsheet may have rounded"),

@@ -27,6 +27,12 @@ def rollouts(tmp_path):
     return write_jsonl(tmp_path / "in.jsonl", [gsm8k("#### 18", id="a"), gsm8k("#### 19"), gsm8k(""), dapo])
 
 
+def test_a_deep_row_with_nan_is_written_as_strict_json(cli, tmp_path):
+    deep = "[" * 600 + "NaN" + "]" * 600
+    (file := tmp_path / "deep.jsonl").write_text(json.dumps(gsm8k("#### 18", deep="X")).replace('"X"', deep))
+    assert deep.replace("NaN", "null") in cli("score", file, "-o", "-").out
+
+
 def test_each_row_is_written_again_with_its_verdict(cli, rollouts):
     result = cli("score", rollouts)
     verdict = {"score": 1, "reward": 1, "acc": 1, "status": "ok", "has_reward": True, "answer": "18", "cause": None}

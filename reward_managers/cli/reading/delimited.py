@@ -46,6 +46,7 @@ class DelimitedRows:
         self._separator, self._title_lines = _find_header(text, key_columns)
         self._line = self._title_lines + 1
         self._size = 0
+        self._tabs_per_line: list[int] = []
 
     def __iter__(self) -> Iterator[Row]:
         records = self._records()
@@ -63,6 +64,12 @@ class DelimitedRows:
                     f"the row should have {width} cells, as the header does, but has {len(cells)}. "
                     f"A cell that holds {self._separator!r} or a line break must be in double quotes."
                 )
+            # Without quoting, a cell that starts with a quote takes in the rows up to the next one.
+            if self._separator == "\t" and self._tabs_per_line[:2] == [len(header) - 1] * 2:
+                raise self._error(
+                    "a double quote opens a cell here, but this line and the next also read as whole rows. "
+                    "Save the file with quoting, as CSV or JSON Lines."
+                )
             values = {name: self._value(name, cell) for name, cell in zip(header, cells, strict=False) if name}
             yield Row(values, self._text.where(self._line), self._size)
 
@@ -77,7 +84,7 @@ class DelimitedRows:
         try:
             for cells in reader:
                 yield cells
-                self._line, self._size = self._title_lines + reader.line_num + 1, 0
+                self._line, self._size, self._tabs_per_line = self._title_lines + reader.line_num + 1, 0, []
         except csv.Error as error:
             if "end of data" in str(error):
                 raise self._error("a double quote opens in this row and never closes.") from None
@@ -87,6 +94,7 @@ class DelimitedRows:
     def _lines(self) -> Iterator[str]:
         for line in islice(self._text.lines(), self._title_lines, None):
             self._size += len(line)
+            self._tabs_per_line.append(line.count("\t"))
             if self._size > MAX_ROW_SIZE:
                 raise too_large(self._text.where(self._line), " Is a double quote left open?")
             yield line
