@@ -127,7 +127,7 @@ def _update(ours: Any, theirs: Any) -> None:
     elif isinstance(ours, dict | set):
         ours.clear()
         ours.update(theirs)
-    elif type(ours).__module__ == "numpy" and getattr(ours, "ndim", 0) and ours.size:
+    elif type(ours).__module__ == "numpy" and hasattr(ours, "ndim") and ours.ndim and ours.size:
         ours[...] = theirs
 
 

@@ -26,7 +26,8 @@ _CONTAINERS = _by_name(list, tuple, set, frozenset, deque, bytes, bytearray)
 _WRITTEN_AS_TEXT = _by_name(complex, Decimal, Fraction)
 _MOMENTS = _by_name(datetime, date, time)
 _TYPES = _by_name(type(None), bool, int, float, str) | _MAPPINGS | _CONTAINERS | _WRITTEN_AS_TEXT
-_KEYS, _ITEMS = type({}.keys()), type({}.items())
+_VIEWS: dict[str, Any] = {"keys": type({}.keys()), "items": type({}.items())}
+_ITERATED = _CONTAINERS | _VIEWS
 
 
 def encode(value: Any, refer: Callable[[Any], int]) -> Any:
@@ -48,7 +49,7 @@ def encode(value: Any, refer: Callable[[Any], int]) -> Any:
 def _take_apart(value: Any) -> tuple[str, Any] | None:
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return "namedtuple", (type(value).__name__, tuple(value._fields), *value)
-    for name, kind in _CONTAINERS.items():
+    for name, kind in _ITERATED.items():
         if isinstance(value, kind):
             return name, value
     if isinstance(value, defaultdict) and value.default_factory in _TYPES.values():
@@ -61,8 +62,6 @@ def _take_apart(value: Any) -> tuple[str, Any] | None:
             return name, [str(value)]
     if type(value) in _LIKE_DICTS:
         return _take_apart(dict(value))
-    if isinstance(value, _KEYS | _ITEMS):
-        return "keys" if isinstance(value, _KEYS) else "items", value
     if isinstance(value, range):
         return "range", (value.start, value.stop, value.step)
     if isinstance(value, timedelta):
