@@ -6,12 +6,13 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import psutil
 import pytest
 
 from reward_managers.config import Options
-from reward_managers.errors import ConfigError
+from reward_managers.errors import ConfigError, ScoringError
 from reward_managers.scoring.scorer import Scorer
 from reward_managers.types import Sample
 from tests.support.ray_nodes import add_node
@@ -94,6 +95,17 @@ class TestOnTwoNodes:
             assert [verdict.reward for verdict in spread.score(rows)] == [1, -1]
             with pytest.raises(ConfigError, match="openai/gsm8k"):
                 spread.score([Sample("gsm8k", "#### 1", "1")])
+
+    def test_a_scorer_that_is_closed_midway_starts_no_actor_until_it_is_used_again(self, tmp_path):
+        with scorer(concurrency=1) as spread, ThreadPoolExecutor(1) as thread:
+            scoring = thread.submit(spread.score, samples(["wait"] * 3, folder=tmp_path))
+            wait_until(lambda: list(tmp_path.glob("on-*")))
+            with mock.patch("reward_managers.integrations.ray.fleet.Host", side_effect=OSError) as host:
+                spread.close()
+                with pytest.raises(ScoringError, match="closed"):
+                    scoring.result()
+            host.assert_not_called()
+            assert [verdict.cause or verdict.reward for verdict in spread.score(samples(["fine"] * 3))] == [0, 1, 2]
 
     def test_a_sample_that_kills_its_actor_fails_alone_and_in_the_end(self, tmp_path):
         batch = samples(["fine"] * 10 + ["exit"] + ["fine"] * 10, tally=tmp_path / "tally")

@@ -41,6 +41,7 @@ class Fleet:
         self._muster_until: float | None = None
         self._turn = asyncio.Lock()
         self._changed = asyncio.Event()
+        self._closed = False
 
     async def verify(self, pickled_sample: bytes) -> tuple[Outcome, float | None]:
         """Raises `HostLost` if the actor that was given the sample is lost."""
@@ -54,7 +55,7 @@ class Fleet:
         return outcome, seconds
 
     async def close(self) -> None:
-        hosts, self._hosts = self._hosts, {}
+        hosts, self._hosts, self._closed = self._hosts, {}, True
         await asyncio.gather(*(host.close() for host in hosts.values()))
 
     async def _free_host(self) -> Host:
@@ -83,6 +84,8 @@ class Fleet:
             self._forget(host)
         if time.monotonic() - self._listed_at > _REFRESH_SECONDS:
             await self._list_nodes()
+        if self._closed:  # the samples that it held must not start new actors
+            raise asyncio.CancelledError
         for node in self._nodes:
             if node.id not in self._hosts and self._failed_starts[node.id] < _MAX_FAILED_STARTS:
                 self._hosts[node.id] = Host(node, self._job, len(self._nodes), self._window(node), self._changed.set)

@@ -61,7 +61,7 @@ class _Dispatcher:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._fleets: tuple[Fleet, Fleet] | None = None
-        self._slots = asyncio.Semaphore(job.concurrency) if job.concurrency else contextlib.nullcontext()
+        self._slots: contextlib.AbstractAsyncContextManager[None] = contextlib.nullcontext()
 
     async def verify(self, sample: Sample, peers: int) -> tuple[Outcome, float | None]:
         together, alone = self._open(peers)
@@ -86,6 +86,8 @@ class _Dispatcher:
     def _open(self, peers: int) -> tuple[Fleet, Fleet]:
         if self._fleets is None:
             job = replace(self._job, peers=peers)
+            if job.concurrency:  # a semaphore belongs to one loop, and a scorer has a new one after `close`
+                self._slots = asyncio.Semaphore(job.concurrency)
             self._fleets = (
                 Fleet(job, lambda node: job.concurrency or max(_MIN_WINDOW, int(_WINDOW_PER_CPU * node.cpus))),
                 Fleet(job, lambda node: 1),
