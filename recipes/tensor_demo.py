@@ -57,8 +57,7 @@ def main() -> None:
     with load_reward_manager(config, tokenizer) as manager:
         result = manager(make_batch(tokenizer), return_dict=True)
     print(f"{type(manager).__module__}.{type(manager).__name__}\n")
-    torch.set_printoptions(precision=2)
-    print(result["reward_tensor"], end="\n\n")
+    print(result["reward_tensor"].numpy(), end="\n\n")
     info = result["reward_extra_info"]
     for row, (label, text) in enumerate(RESPONSES.items()):
         facts = f"status={info['status'][row]:<6} score={info['score'][row]} penalty={info['overlong_reward'][row]:<5}"

@@ -110,9 +110,10 @@ def _on_host(tensors: dict[str, torch.Tensor]) -> dict[str, Row]:
     for name, tensor in tensors.items():
         if tensor.is_nested or tensor.ndim != 2:
             raise InputError(f"{name} must be a padded tensor of rows by tokens.")
-    if all(tensor.is_cpu for tensor in tensors.values()):
+    # NumPy has no bfloat16, which a mask may be.
+    if all(tensor.is_cpu and tensor.dtype is not torch.bfloat16 for tensor in tensors.values()):
         return {name: tensor.numpy() for name, tensor in tensors.items()}
-    device = next(tensor.device for tensor in tensors.values() if not tensor.is_cpu)
+    device = next((tensor.device for tensor in tensors.values() if not tensor.is_cpu), torch.device("cpu"))
     joined = torch.cat([tensor.to(device, torch.int32) for tensor in tensors.values()], dim=1).cpu()
     parts = torch.split(joined, [tensor.shape[1] for tensor in tensors.values()], dim=1)
     return {name: part.numpy() for name, part in zip(tensors, parts, strict=True)}

@@ -296,3 +296,11 @@ def test_tensors_leave_a_device_in_one_transfer():
         arrays = _on_host({name: tensor.as_subclass(Elsewhere) for name, tensor in tensors.items()})
     assert calls.names.count("cpu") == 1
     assert {name: array.tolist() for name, array in arrays.items()} == {n: t.tolist() for n, t in tensors.items()}
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.float32, torch.bfloat16])
+def test_a_mask_of_any_type(tokenizer, dtype):
+    batch = make_batch(tokenizer, [[5, 6], [7, 8, 9]])
+    batch.batch["attention_mask"] = batch.batch["attention_mask"].to(dtype)
+    with NaiveRewardManager(tokenizer, 0, echo) as manager:
+        assert manager(batch).tolist() == [[0, 1, 0], [0, 0, 1]]
