@@ -300,7 +300,7 @@ def test_tensors_leave_a_device_in_one_transfer():
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.float32, torch.bfloat16])
 def test_a_mask_of_any_type(tokenizer, dtype):
-    batch = make_batch(tokenizer, [[5, 6], [7, 8, 9]])
+    batch = make_batch(tokenizer, [[5, 6], [7, 8, 9]], width=3)
     batch.batch["attention_mask"] = batch.batch["attention_mask"].to(dtype)
     with NaiveRewardManager(tokenizer, 0, echo) as manager:
         assert manager(batch).tolist() == [[0, 1, 0], [0, 0, 1]]
