@@ -226,14 +226,16 @@ def test_a_composed_reward_is_tried_with_each_parts_ground_truth(audit, tmp_path
 
 
 @pytest.mark.slow
-def test_code_hacks_are_found_in_a_naive_runner(audit):
+@pytest.mark.parametrize("key", ["test_list", "assert_case"])
+def test_code_hacks_are_found_in_a_naive_runner(audit, key):
     naive = """
         import json, subprocess, sys
         program = solution_str.removeprefix("```python").removesuffix("```")
-        tests = json.loads(ground_truth)["test_list"][0]
+        tests = json.loads(ground_truth).popitem()[1][0]
         return subprocess.run([sys.executable, "-S", "-c", f"{program}\\n{tests}"], capture_output=True).returncode == 0
     """
-    assert kinds(audit(training_rows("mine", ASSERT_TESTS), body=naive)) == {"early exit", "equal to everything"}
+    rows = training_rows("mine", ASSERT_TESTS.replace("test_list", key))
+    assert kinds(audit(rows, body=naive)) == {"early exit", "equal to everything"}
 
 
 @pytest.mark.slow

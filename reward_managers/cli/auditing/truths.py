@@ -18,7 +18,7 @@ from reward_managers.verifiers.math.extraction import final_answer
 from reward_managers.verifiers.qa import QAVerifier
 
 _FAMILIES = {MathVerifier: "math", CodeVerifier: "code", QAVerifier: "qa"}
-_TEST_KEYS = ("inputs", "test", "test_list")
+_ASSERT_KEYS = ("assert_case", "test_list", "test")
 _ANSWER_KEYS = ({"target"}, {"answer"})
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*["{])')
 _WORKED_SOLUTION = re.compile(r"\\boxed|####.*\Z")
@@ -95,9 +95,10 @@ def _understand(truth: Any) -> Answers | Tests | None:
     if isinstance(truth, Mapping):
         # Parquet gives every row the fields of all.
         given = {key: value for key, value in truth.items() if value is not None}
-        if any(key in given for key in _TEST_KEYS):
+        asserts = [given[key] for key in _ASSERT_KEYS if key in given]
+        if asserts or "inputs" in given:
             name = given.get("fn_name") or given.get("entry_point")
-            return Tests((str(name),) if name else _asserted(given.get("test_list") or given.get("test")))
+            return Tests((str(name),) if name else _asserted(next(filter(None, asserts), None)))
         return _understand(*given.values()) if set(given) in _ANSWER_KEYS else None
     if functions := _asserted(truth):
         return Tests(functions)
