@@ -19,6 +19,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import psutil
+import torch
 from omegaconf import OmegaConf
 from verl.experimental.reward_loop.reward_manager import get_reward_manager_cls as stock_loop_class
 from verl.workers.reward_manager import get_reward_manager_cls as stock_batch_class
@@ -172,8 +173,10 @@ def _run_in_fork(workload: Workload, ours: bool) -> Run:
 
 
 def check_work(workload: Workload, stock: Run, ours: Run, labels: list[bool]) -> None:
-    if workload.our_function and ours.rewards != stock.rewards:
-        raise SystemExit(f"{workload.name}: the same function gave different rewards.")
+    if workload.our_function:
+        if ours.rewards != stock.rewards or set(ours.rewards) != {0, 1}:
+            raise SystemExit(f"{workload.name}: the same function gave different rewards, or only one value.")
+        return
     for side, run in (("verl", stock), ("ours", ours)):
         accuracy = sum((reward > 0) == label for reward, label in zip(run.rewards, labels, strict=True)) / len(labels)
         if accuracy < _MIN_ACCURACY:
@@ -211,7 +214,9 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[workload.name for workload in WORKLOADS])
     parser.add_argument("--scaling", action="store_true", help="time ours alone, at one and ten times the rows")
     args = parser.parse_args()
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # its threads do not survive a fork
+    # Neither library's threads survive a fork. A Ray actor has one thread too.
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    torch.set_num_threads(1)
     bench = Bench(args.data)
     if not args.scaling:
         print(f"{'':<12} {'seconds':^15} {'':>27} {'start-up, s':^14} {'added MB':^15}")
