@@ -51,6 +51,10 @@ class Score:
     extras: Mapping[str, Extra] = field(default_factory=dict)
     answer: str | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # One comes back from a worker for each sample, and a frozen dataclass's own pickling is slow.
+        return Score, (self.value, self.extras, self.answer)
+
 
 @dataclass(frozen=True, slots=True)
 class Verdict:

@@ -85,7 +85,10 @@ class BatchTokens:
         rows = [row for row, column in enumerate(columns) if column >= 0]
         cells = torch.tensor([row * self.width + columns[row] for row in rows], dtype=torch.int64, device=self.device)
         values = torch.tensor([rewards[row] for row in rows], dtype=torch.float32, device=self.device)
-        placed = torch.zeros(self.rows * self.width, dtype=torch.float32, device=self.device)
+        if self.device.type == "cpu":  # NumPy takes pages that are zero already, where torch writes to each
+            placed = torch.from_numpy(np.zeros(self.rows * self.width, dtype=np.float32))
+        else:
+            placed = torch.zeros(self.rows * self.width, dtype=torch.float32, device=self.device)
         return placed.scatter_(0, cells, values).view(self.rows, self.width)
 
     def _stated_lengths(self, lengths: Row | None) -> Row | None:

@@ -5,6 +5,7 @@ import concurrent.futures
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from reward_managers.types import Sample, Score
 from reward_managers.verifiers.base import Verifier
 
 Outcome = Score | SampleFailure | ConfigError
+_FIRST_LANES = 256
+_WIDEN_SECONDS = 0.025
 _CLOSE_SECONDS = 30
 _CLOSED = "The reward manager was closed while it was scoring."
 
@@ -96,14 +99,30 @@ class Engine:
     async def _verify_all(
         self, work: Sequence[tuple[Verifier, Sample]], settle: Callable[[int, Outcome, float], None]
     ) -> None:
-        async def one(position: int, verifier: Verifier, sample: Sample) -> None:
-            settle(position, *await self._attempt(verifier, sample, Errand()))
+        """A few lanes take the samples in turn, and double while most of them wait.
 
-        tasks = [asyncio.create_task(one(position, *pair)) for position, pair in enumerate(work)]
+        A task for every sample would set off a full garbage collection, which takes 0.3 s beside torch and verl.
+        """
+        waiting = deque(range(len(work)))
+
+        async def lane() -> None:
+            while waiting:
+                position = waiting.popleft()
+                settle(position, *await self._attempt(*work[position], Errand()))
+
+        lanes: list[asyncio.Task[None]] = []
+        begun_lately = 0
         try:
-            await asyncio.gather(*tasks)
+            while left := len(waiting):
+                if begun_lately <= len(lanes):
+                    lanes += [asyncio.create_task(lane()) for _ in range(min(left, len(lanes) or _FIRST_LANES))]
+                ended, _ = await asyncio.wait(lanes, timeout=_WIDEN_SECONDS, return_when=asyncio.FIRST_EXCEPTION)
+                if ended:
+                    break
+                begun_lately = left - len(waiting)
+            await asyncio.gather(*lanes)
         except BaseException:
-            for task in tasks:
+            for task in lanes:
                 task.cancel()
             raise
 

@@ -10,7 +10,6 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-import torch
 from hydra import compose, initialize_config_dir, initialize_config_module
 from verl.trainer.ppo.reward import load_reward_manager
 from verl.utils.reward_score import default_compute_score
@@ -173,10 +172,7 @@ assert "reward_manager" not in config and "reward_managers" not in sys.modules
 
 
 def test_the_tensor_demo(capsys):
-    try:
-        tensor_demo.main()
-    finally:
-        torch.set_printoptions(profile="default")
+    tensor_demo.main()
     shown = capsys.readouterr().out
-    assert "[0.00, 0.00, 0.00, 0.00, 0.00, 0.00, 0.00, 0.00, 0.25, 0.00]" in shown
+    assert "[0.   0.   0.   0.   0.   0.   0.   0.   0.25 0.  ]" in shown
     assert "status=empty" in shown

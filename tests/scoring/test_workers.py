@@ -154,6 +154,19 @@ def test_the_pool_grows_for_a_function_that_waits():
         assert len(pids(scorer, lambda: time.sleep(0.1) or os.getpid(), count=24)) >= 3
 
 
+def test_a_batch_reaches_a_high_concurrency():
+    arrived = []
+
+    async def wait_for_all(data_source, solution_str, ground_truth, extra_info):
+        arrived.append(ground_truth)
+        while len(arrived) < 1500:
+            await asyncio.sleep(0.02)
+        return ground_truth
+
+    with Scorer(Options(concurrency=1500, compute_score_timeout=20), wait_for_all) as scorer:
+        assert [verdict.reward for verdict in run(scorer, *range(1500))] == list(range(1500))
+
+
 def test_callers_on_several_threads_get_their_own_rewards():
     def call(offset):
         return [verdict.reward for verdict in scorer.score([Sample("s", str(offset + n), 1) for n in range(200)])]
