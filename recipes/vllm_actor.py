@@ -28,8 +28,9 @@ def main() -> None:
     if not args.cpu and ray.cluster_resources().get("GPU", 0) < args.actors:
         parser.error(f"the cluster has fewer than {args.actors} GPUs: lower --actors, or pass --cpu")
     buffer = ray.remote(Buffer).remote()
+    # Given num_gpus, even 0, Ray also reserves a CPU, and an actor that finds none left never starts.
     actors = [
-        GenerationActor.options(num_gpus=0 if args.cpu else 1).remote(
+        GenerationActor.options(num_cpus=0, num_gpus=0 if args.cpu else 1).remote(
             partial(StandInLLM, args.model) if args.cpu else AsyncEngineArgs(model=args.model),
             SamplingParams(n=4, max_tokens=12),
             args.overrides,

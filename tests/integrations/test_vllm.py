@@ -156,7 +156,7 @@ def test_the_manuals_actor_also_when_it_is_full(cluster, tokenizer, tmp_path, py
 def test_the_recipe_with_smollm2_and_a_buffer_that_two_actors_share(cluster, ledger, pytestconfig):
     command = [sys.executable, "-m", "recipes.vllm_actor", "--cpu", f"reward.reward_kwargs.ledger={ledger}"]
     assert os.environ["RAY_ADDRESS"] == cluster.address
-    printed = subprocess.run(command, cwd=pytestconfig.rootpath, stdout=subprocess.PIPE, text=True, check=True).stdout
+    printed = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True, timeout=240)
 
     assert "The shared buffer holds 16 responses." in printed
     assert re.search(r"val +Madrid rewards \[1\.\d+\]", printed)
