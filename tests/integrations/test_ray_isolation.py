@@ -36,6 +36,14 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
+def command_of(process):
+    """Empty for a process that has ended, which it may do at any moment."""
+    try:
+        return " ".join(process.cmdline()) if process.is_running() else ""
+    except psutil.NoSuchProcess:
+        return ""
+
+
 class TestWithoutACluster:
     def test_none_is_started(self, monkeypatch):
         import ray
@@ -79,7 +87,7 @@ class TestOnTwoNodes:
             nodes = {verdict.extras["node"] for verdict in there if verdict.has_reward}
             moved = spread.score(samples(["exit there"] * 6, node=min(nodes)))
             workers = [child for pid in nodes for child in psutil.Process(pid).children(recursive=True)]
-            actors = [child for child in workers if "RewardActor" in "".join(child.cmdline())]
+            actors = [child for child in workers if "RewardActor" in command_of(child)]
             ours = [*actors, *(child for actor in actors for child in actor.children(recursive=True))]
 
         assert [(v.status, v.reward, v.cause) for v in there] == [(v.status, v.reward, v.cause) for v in here]
@@ -87,7 +95,7 @@ class TestOnTwoNodes:
         assert (tmp_path / "tally").read_text() == "xxx"  # once here, and once on each node
         assert [verdict.extras.get("node") for verdict in moved] == [max(nodes)] * 6
         assert len(nodes) == len(actors) == 2
-        wait_until(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in ours))
+        wait_until(lambda: not any(map(command_of, ours)))
 
     def test_built_in_verifiers_and_their_sources(self):
         rows = [Sample("math_dapo", r"Answer: \frac{\sqrt{8}}{2}", r"\sqrt{2}"), Sample("math_dapo", "Answer: 3", "4")]
