@@ -108,7 +108,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--prompts", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--data", help="not used: the prompts are made up")
     args = parser.parse_args()
     asyncio.run(run(args.prompts, args.rounds))
 

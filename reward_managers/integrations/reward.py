@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from reward_managers.config import Options, plain, suggestion
+from reward_managers.config import Options, suggestion
 from reward_managers.errors import ConfigError
 from reward_managers.managers.decoding import Decoder
-from reward_managers.scoring.build import MANAGER_NAMES, compose, lookup, options_from_verl, scorer_from_config
+from reward_managers.scoring.build import compose, lookup, scorer_from_config
 from reward_managers.scoring.scorer import Scorer
 from reward_managers.types import Status, Trace, Verdict
 from reward_managers.verifiers.base import Verifier
@@ -25,19 +25,7 @@ def as_scorer(reward: Reward, compute_score: Callable[..., Any] | None, peers: i
         return reward
     if peers < 1 or nodes < 1:
         raise ConfigError(f"peers and nodes must be at least 1, not {peers} and {nodes}.")
-    config = _config(reward)
-    if compute_score is None:
-        return scorer_from_config(config, peers=peers, nodes=nodes)
-    if path := lookup(config, "reward.custom_reward_function.path"):
-        raise ConfigError(f"Both compute_score and reward.custom_reward_function.path={path} are given. Remove one.")
-    return Scorer(
-        options_from_verl(config, {}),
-        compute_score,
-        penalize_overlong=lookup(config, "reward.reward_manager.name") == "dapo",
-        peers=peers,
-        nodes=nodes,
-        function_kwargs=plain(lookup(config, "reward.custom_reward_function.reward_kwargs")),
-    )
+    return scorer_from_config(_config(reward), compute_score, peers=peers, nodes=nodes)
 
 
 def _config(reward: Any) -> Any:
@@ -72,8 +60,6 @@ def _check_layout(config: Mapping[Any, Any]) -> None:
             raise ConfigError(f"reward: unknown key {key!r}. Did you mean 'reward.reward_kwargs.{key}'?")
         elif hint := suggestion(str(key), _SECTIONS, _TYPO_SIMILARITY):
             raise ConfigError(f"reward: unknown key {key!r}.{hint}")
-    if (name := lookup(config, "reward.reward_manager.name")) not in (None, *MANAGER_NAMES):
-        raise ConfigError(f"reward.reward_manager.name must be one of {', '.join(MANAGER_NAMES)}, not {name!r}.")
 
 
 def unwrapped(verifier: Verifier) -> Verifier:

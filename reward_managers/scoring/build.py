@@ -1,7 +1,7 @@
 """Builds a scorer from a config with verl's keys, with or without verl."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -74,14 +74,23 @@ def _options(config: Any, configured: Mapping[str, Any], given: Mapping[str, Any
     return Options.parse({key: value for layer in layers for key, value in layer.items() if value is not None}, _KWARGS)
 
 
-def scorer_from_config(config: Any, *, peers: int = 1, nodes: int = 1, **option_overrides: Any) -> Scorer:
+def scorer_from_config(
+    config: Any, function: Callable[..., Any] | None = None, *, peers: int = 1, nodes: int = 1, **option_overrides: Any
+) -> Scorer:
     name = lookup(config, "reward.reward_manager.name") or "naive"
     if name not in MANAGER_NAMES:
         raise ConfigError(f"reward.reward_manager.name must be one of {', '.join(MANAGER_NAMES)}, not {name!r}.")
     custom = plain(lookup(config, "reward.custom_reward_function")) or {}
+    options = _options(config, _reward_kwargs(config), option_overrides)
+    if path := custom.get("path"):
+        if function is not None:
+            raise ConfigError(
+                f"Both compute_score and reward.custom_reward_function.path={path} are given. Remove one."
+            )
+        function = load_object(str(path), custom.get("name") or "compute_score")
     return Scorer(
-        _options(config, _reward_kwargs(config), option_overrides),
-        load_object(str(custom["path"]), custom.get("name") or "compute_score") if custom.get("path") else None,
+        options,
+        function,
         penalize_overlong=name == "dapo",
         peers=peers,
         nodes=nodes,

@@ -50,6 +50,11 @@ def test_the_function_reads_the_tokens_and_not_trls_text(skip, text):
     assert seen == [("s", text, 3, {"k": 1})]
 
 
+def test_a_source_that_is_a_number_reaches_the_function_as_one():
+    reward = ConfiguredReward([THREAD], compute_score=lambda source, *_: source + 1, tokenizer=Letters())
+    assert call(reward, ["hi"], data_source=[4], ground_truth=[3]) == [5]
+
+
 def test_a_tools_output_is_not_the_policys_answer():
     turns = [{"role": "assistant", "content": "#### 8\n"}, {"role": "tool", "content": "#### 7"}]
     texts = ["#### 8\n#### 7", "#### 7\n#### 8\n"]

@@ -21,7 +21,7 @@ from reward_managers.integrations.trl.rows import (
 from reward_managers.managers.decoding import Decoder
 from reward_managers.scoring.prompts import prompt_text
 from reward_managers.types import Origin, Sample, Status, Verdict
-from reward_managers.verifiers.function import FunctionVerifier
+from reward_managers.verifiers.function import FunctionVerifier, source_name
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class ConfiguredReward:
             response = self._policy_text(completions[row], response)
             truncated = is_truncated(ids[row], limit, self._tokenizer, trainer)
             prompt = prompt_text(prompts[row]) if self._scorer.needs_prompt else None
-            samples.append(Sample(str(source), response, truth, info, len(ids[row]), truncated, prompt, defect))
+            samples.append(Sample(source_name(source), response, truth, info, len(ids[row]), truncated, prompt, defect))
         verdicts = self._scorer.score(samples, self._announce(prompts, samples, kwargs, trainer))
         self._log(verdicts, kwargs, trainer)
         exclude = self._can_exclude(trainer)
