@@ -1,7 +1,6 @@
 """What the three managers share: both of verl's protocols, on top of one scorer."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -96,7 +95,7 @@ class RewardManager:
         row = tokens.rows - 1
         responses = {row: tokens.response(row)}
         (sample,) = self._reader.read(data.non_tensor_batch, tokens, responses, self._loop_habits, self._length_limit)
-        origins = self._origins.of_rollout(data, sample, partial(tokens.prompt_length, row)) if self._origins else None
+        origins = self._origins.of_rollout(data, sample, tokens.prompt_length(row)) if self._origins else None
         verdict = await self.scorer.ascore(sample, origins)
         info = self.scorer.row(verdict)
         if self.scorer.options.num_examine and self._loop_examiner.wants(sample):

@@ -54,7 +54,7 @@ class Origins:
             logger.warning("Batches without global_steps are numbered from 1: %s", error)
             self._calls = 0
 
-    def of_rollout(self, data: Any, sample: Sample, prompt_tokens: Callable[[], int]) -> Sequence[Origin]:
+    def of_rollout(self, data: Any, sample: Sample, prompt_tokens: int) -> Sequence[Origin]:
         columns, meta_info = data.non_tensor_batch.copy(), data.meta_info.copy()
         return _Lazy(1, _loop_origin, columns, meta_info, sample, prompt_tokens, self._attempt)
 
@@ -90,7 +90,7 @@ def _loop_origin(
     columns: Mapping[str, Any],
     meta_info: Mapping[str, Any],
     sample: Sample,
-    prompt_tokens: Callable[[], int],
+    prompt_tokens: int,
     attempt: int,
 ) -> Origin:
     """One rollout of verl's reward loop. Each of its sequences is a model call, and the last one is scored."""
@@ -114,7 +114,7 @@ def _loop_origin(
         split=stamp.split,
         group_id=None if group is None else str(group),
         attempt=stamp.attempt,
-        traces=(*(trace for trace in traces if trace.response_tokens), *_traces(sample, prompt_tokens())),
+        traces=(*(trace for trace in traces if trace.response_tokens), *_traces(sample, prompt_tokens)),
     )
 
 
