@@ -190,7 +190,7 @@ def _measure_manager(folder: Path, data: Path | None, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=15, help="of each manager call")
+    parser.add_argument("--repeats", type=int, default=41, help="of each manager call")
     parser.add_argument(
         "--data", type=Path, help="a folder with gsm8k_solutions.jsonl.gz; default: generated responses"
     )

@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def main() -> None:
                 raise SystemExit(f"Batch {number} has the statuses {got} for the faults {injected}.")
             statuses.update(got)
             if number % max(1, args.batches // 5) == 0:
-                manager(batch[injected.index(None) :][:1])  # lets the last dead worker be reaped
+                time.sleep(0.5)  # for the last killed worker to go
                 this = psutil.Process()
                 tree = [this, *this.children(recursive=True)]
                 megabytes = sum(process.memory_full_info().pss for process in tree) / 1e6
