@@ -27,18 +27,24 @@ def load_tokenizer() -> Any:
     return AutoTokenizer.from_pretrained(TOKENIZER, model_max_length=10**9)
 
 
+def token_ids(texts: Sequence[str], tokenizer: Any) -> list[np.ndarray]:
+    """A few texts at a time: an encoding takes many times the memory of its ids."""
+    chunks = (list(texts[start : start + 64]) for start in range(0, len(texts), 64))
+    return [np.array(ids, dtype=np.int32) for chunk in chunks for ids in tokenizer(chunk)["input_ids"]]
+
+
 def as_batch(rows: Sequence[Row], tokenizer: Any) -> Any:
     """A `DataProto` with prompts padded on the left and responses on the right."""
     import torch
     from verl import DataProto
 
-    prompts, responses = (tokenizer([row[key] for row in rows])["input_ids"] for key in ("prompt", "response"))
+    prompts, responses = (token_ids([row[key] for row in rows], tokenizer) for key in ("prompt", "response"))
     prompt_width = max(map(len, prompts))
     ids = np.full((len(rows), prompt_width + max(map(len, responses))), tokenizer.pad_token_id)
     mask = np.zeros_like(ids)
     for row, (prompt, response) in enumerate(zip(prompts, responses, strict=True)):
         span = slice(prompt_width - len(prompt), prompt_width + len(response))
-        ids[row, span], mask[row, span] = prompt + response, 1
+        ids[row, span], mask[row, span] = np.concatenate([prompt, response]), 1
     tensors = {"prompts": ids[:, :prompt_width], "responses": ids[:, prompt_width:], "attention_mask": mask}
     return DataProto.from_dict(
         tensors={name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in tensors.items()},

@@ -25,7 +25,7 @@ from verl.experimental.reward_loop.reward_manager import get_reward_manager_cls 
 from verl.workers.reward_manager import get_reward_manager_cls as stock_batch_class
 
 from benchmarks import functions
-from benchmarks.data import Row, as_batch, load_tokenizer, read_rows
+from benchmarks.data import Row, as_batch, load_tokenizer, read_rows, token_ids
 from reward_managers import NaiveRewardManager
 
 _LONG_TOKENS = 8000
@@ -72,7 +72,7 @@ def distinct(rows: Sequence[Row], count: int) -> list[Row]:
 def lengthened(rows: Sequence[Row], tokenizer: Any) -> list[Row]:
     """Each response after other responses, as its reasoning."""
     rng = random.Random(0)
-    lengths = [len(ids) for ids in tokenizer([row["response"] for row in rows])["input_ids"]]
+    lengths = [len(ids) for ids in token_ids([row["response"] for row in rows], tokenizer)]
     long_rows = []
     for row, length in zip(rows, lengths, strict=True):
         thoughts = []
@@ -118,6 +118,7 @@ class Bench:
         self._inputs: tuple[Any, Any] = (None, None)
 
     def prepare(self, workload: Workload, rows: int) -> list[bool]:
+        self._inputs = (None, None)  # at ten times the rows, a batch takes gigabytes
         chosen = distinct(self.math_rows, rows)
         batch = as_batch(lengthened(chosen, self.tokenizer) if workload.long else chosen, self.tokenizer)
         warm = self._warm_batch[:64] if workload.stock_function is functions.waits else self._warm_batch
