@@ -70,16 +70,16 @@ def report_throughput(rows: list[Row]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of labelled .jsonl.gz files")
-    parser.add_argument("--rows", type=int, default=32, help="how many rows to time, drawn at random with a fixed seed")
+    parser.add_argument("--rows", type=int, help="time only this many rows, drawn at random with a fixed seed")
     parser.add_argument("--only", choices=("agreement", "throughput"))
     args = parser.parse_args()
-    if args.rows < 1:
+    if args.rows is not None and args.rows < 1:
         parser.error("--rows must be at least 1.")
     if args.only != "throughput":
         report_agreement(args.data)
     if args.only != "agreement":
         rows = read_rows(args.data, "apps_model")
-        report_throughput(random.Random(0).sample(rows, min(args.rows, len(rows))))
+        report_throughput(random.Random(0).sample(rows, min(args.rows or len(rows), len(rows))))
 
 
 if __name__ == "__main__":
