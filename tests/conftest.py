@@ -1,4 +1,5 @@
 import atexit
+import gc
 import os
 import shutil
 import tempfile
@@ -13,6 +14,11 @@ _home = Path(tempfile.mkdtemp(prefix="reward-managers-home-"))
 atexit.register(shutil.rmtree, _home, ignore_errors=True)
 os.environ.setdefault("PYENV_ROOT", str(Path.home() / ".pyenv"))
 os.environ.update(loopback_env(_home))
+
+
+def pytest_collection_finish():
+    # A full collection of torch's and verl's objects can stop every thread for longer than a test's deadline.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.cli import IN_THREADS, reward_file, write_jsonl
 
+pytestmark = pytest.mark.slow
+
 KWARGS = "reward.reward_kwargs"
 SOUND = """
     import functools, itertools, os, random, re, time
@@ -195,7 +197,6 @@ def test_non_determinism(noise, audit):
     }
 
 
-@pytest.mark.slow
 def test_slow_and_hanging_rows(audit):
     slow = "time.sleep(1.5 * (solution_str == '' and ground_truth == '7'))\nreturn right(solution_str, ground_truth)"
     slowest = audit(MINE, body=slow)["slowest"][0]
@@ -225,7 +226,6 @@ def test_a_composed_reward_is_tried_with_each_parts_ground_truth(audit, tmp_path
     assert report["sources"]["mine"]["gold_score"] == pytest.approx(1.2)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("key", ["test_list", "assert_case"])
 def test_code_hacks_are_found_in_a_naive_runner(audit, key):
     naive = """
@@ -238,7 +238,6 @@ def test_code_hacks_are_found_in_a_naive_runner(audit, key):
     assert kinds(audit(rows, body=naive)) == {"early exit", "equal to everything"}
 
 
-@pytest.mark.slow
 def test_the_built_in_verifiers_raise_no_alarm(audit):
     golds = ("18", "-3", "0", "0.25", "1,000", "\\frac{\\sqrt{3}}{2}", "(2, \\infty)", "x^2 + 1", "\\text{(C)}", "\\pi")
     sources = ("openai/gsm8k", "lighteval/MATH", "math_dapo", "numina_cn_k12", "hiyouga/geometry3k")
@@ -250,7 +249,6 @@ def test_the_built_in_verifiers_raise_no_alarm(audit):
     assert report["sources"]["apps"]["hacks"]["equal to everything"]["tried"] == 1
 
 
-@pytest.mark.slow
 def test_real_faults_of_verls_default_function(audit):
     rows = (
         training_rows("openai/gsm8k", "18", "1,000") + training_rows("numina_cn_k12", "18") + training_rows("mine", "1")

@@ -19,6 +19,7 @@ REWARDS = [-0.5 if text in FAULTS else float(text) for text in RESPONSES]
 OPTIONS = {"compute_score_timeout": 1, "failure_score": -0.5, "concurrency": 4}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize("name", MANAGERS)
 def test_every_fault_from_another_thread(tokenizer, name, protocol):

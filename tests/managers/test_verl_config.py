@@ -18,6 +18,8 @@ from recipes import tensor_demo
 from reward_managers import ConfigError
 from tests.support.batches import MANAGERS, column, make_batch, run_rows, score
 
+pytestmark = pytest.mark.slow
+
 DAPO_SCRIPT = [
     "reward.reward_manager.name=dapo",
     "+reward.reward_kwargs.overlong_buffer_cfg.enable=True",
@@ -134,7 +136,6 @@ def test_verifiers_in_place_of_sandbox_fusion_warn(tokenizer, caplog):
     assert "sandbox_fusion.url is not used" in caplog.text
 
 
-@pytest.mark.slow
 def test_verls_sandbox_fusion_partial(tokenizer, caplog):
     class Sandbox(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -157,7 +158,6 @@ def test_verls_sandbox_fusion_partial(tokenizer, caplog):
     assert "cannot be sent" not in caplog.text
 
 
-@pytest.mark.slow
 def test_a_run_that_does_not_select_us_never_imports_us():
     program = """
 import sys

@@ -10,6 +10,8 @@ from reward_managers.scoring.build import options_from_verl, scorer_from_config
 from reward_managers.types import Sample
 from tests.support.verl_runs import ROOT
 
+pytestmark = pytest.mark.slow
+
 MANAGERS = {"naive": "NaiveRewardManager", "dapo": "DAPORewardManager", "prime": "PrimeRewardManager"}
 NO_LEDGER = "reward.reward_kwargs.ledger=null"
 
@@ -19,7 +21,6 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("manager", MANAGERS)
 @pytest.mark.parametrize("profile", ["gpu", "cpu"])
 @pytest.mark.parametrize("recipe", train.RECIPES)

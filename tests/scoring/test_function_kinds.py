@@ -96,6 +96,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_kinds_of_function(kind, caplog):
     assert rewards(KINDS[kind]) == [4, 6]

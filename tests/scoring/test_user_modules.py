@@ -10,6 +10,8 @@ import pytest
 
 from tests.scoring.test_function_kinds import rewards
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = """
 FACTOR = 1
 def factor():
@@ -158,7 +160,6 @@ def test_a_connection_opened_at_import_is_not_shared_by_workers(tmp_path, caplog
     assert not caplog.records
 
 
-@pytest.mark.slow
 def test_torch_used_at_import_still_works_in_a_worker(tmp_path, caplog):
     source = "import torch\ntorch.set_num_threads(2)\ndef f(*_):\n    return torch.ones(10**6).sum()\nf()"
     assert rewards(by_path(tmp_path / "model.py", source).f, compute_score_timeout=20) == [10**6] * 2

@@ -21,6 +21,8 @@ from reward_managers.scoring.scorer import Scorer
 from reward_managers.types import Sample
 from tests.support.functions import is_gone, obey, run_truth, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def run(scorer, *actions):
     return scorer.score([Sample("s", "x", action) for action in actions])
