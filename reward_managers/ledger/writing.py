@@ -43,10 +43,11 @@ _MERGE_ROLLOUT = f"""
             WHEN excluded.status = status THEN coalesce(cause, excluded.cause) ELSE cause END,
         {_fill(("data_source", "group_id", "score", "seconds", "version", "components", "answer"), _BETTER)},
         {_LONGER_TRACES}"""
+_STORED_STATUS = "(SELECT status FROM rollouts WHERE step_id = :step_id AND rollout_id = :rollout_id)"
 _MERGE_TEXT = f"""
-    INSERT INTO texts (step_id, rollout_id, {", ".join(TEXT_COLUMNS)}) VALUES (?1, ?2, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
-    ON CONFLICT (step_id, rollout_id) DO UPDATE SET
-    {_fill(TEXT_COLUMNS, _outranks("?3", "(SELECT status FROM rollouts WHERE step_id = ?1 AND rollout_id = ?2)"))}"""
+    INSERT INTO texts (step_id, rollout_id, {", ".join(TEXT_COLUMNS)})
+    VALUES (:step_id, :rollout_id, {", ".join(f":{name}" for name in TEXT_COLUMNS)})
+    ON CONFLICT (step_id, rollout_id) DO UPDATE SET {_fill(TEXT_COLUMNS, _outranks(":status", _STORED_STATUS))}"""
 
 
 def write(db: sqlite3.Connection, run: str, records: Sequence[Record]) -> None:
@@ -68,9 +69,9 @@ def write(db: sqlite3.Connection, run: str, records: Sequence[Record]) -> None:
 
 def _touch_run(db: sqlite3.Connection, run: str) -> int:
     db.execute(
-        "INSERT INTO runs (name, version, created, updated) VALUES (?1, ?2, ?3, ?3)"
-        " ON CONFLICT (name) DO UPDATE SET updated = ?3",
-        (run, __version__, time.time()),
+        "INSERT INTO runs (name, version, created, updated) VALUES (:name, :version, :now, :now)"
+        " ON CONFLICT (name) DO UPDATE SET updated = :now",
+        {"name": run, "version": __version__, "now": time.time()},
     )
     return int(db.execute("SELECT id FROM runs WHERE name = ?", (run,)).fetchone()[0])
 
@@ -87,9 +88,10 @@ def _touch_step(db: sqlite3.Connection, run_id: int, step: int, split: str, atte
 
 
 def _write_text(db: sqlite3.Connection, step_id: int, record: Record) -> None:
-    values = [None if (value := record.get(name)) is None else to_json(value) for name in TEXT_COLUMNS]
-    if any(values):
-        db.execute(_MERGE_TEXT, (step_id, record["rollout_id"], status_of(record), *values))
+    values = {name: None if (value := record.get(name)) is None else to_json(value) for name in TEXT_COLUMNS}
+    if any(values.values()):
+        rollout = {"step_id": step_id, "rollout_id": record["rollout_id"], "status": status_of(record)}
+        db.execute(_MERGE_TEXT, rollout | values)
 
 
 def _row(step_id: int, record: Record) -> tuple[Any, ...]:
