@@ -68,10 +68,11 @@ class Store:
         """Of one step, by default the last."""
         with self._reading() as db:
             steps = db.execute(
-                """SELECT id FROM latest_steps WHERE run_id = ?1 AND split = coalesce(?3, split) AND step = coalesce(
-                    ?2, (SELECT max(step) FROM steps WHERE run_id = ?1 AND split = coalesce(?3, split))
+                """SELECT id FROM latest_steps
+                WHERE run_id = :run AND split = coalesce(:split, split) AND step = coalesce(
+                    :step, (SELECT max(step) FROM steps WHERE run_id = :run AND split = coalesce(:split, split))
                 ) ORDER BY split""",
-                (_run_id(db, run), step, split),
+                {"run": _run_id(db, run), "step": step, "split": split},
             ).fetchall()
             metrics = {}
             for (step_id,) in steps:
