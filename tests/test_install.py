@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.functions import wait_until
+from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.wheel, pytest.mark.timeout(1800)]
 

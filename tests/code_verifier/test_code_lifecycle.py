@@ -13,7 +13,8 @@ import pytest
 
 from reward_managers.errors import SampleFailure
 from reward_managers.types import Status
-from tests.support.code_grading import Grader, eventually, is_gone, prints, supervisors
+from tests.support.code_grading import Grader, prints, supervisors
+from tests.support.waiting import is_gone, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +29,7 @@ def scratch(tmp_path, monkeypatch):
 
 
 def started_program(scratch):
-    mark = eventually(lambda: next(scratch.glob("*/pid-*"), None))
+    mark = wait_until(lambda: next(scratch.glob("*/pid-*"), None), 60)
     return psutil.Process(int(mark.name.removeprefix("pid-")))
 
 
@@ -81,7 +82,7 @@ def test_a_sandbox_failure_is_an_error_and_costs_one_sample(grade, scratch, targ
     with pytest.raises(SampleFailure, match=cause) as caught:
         grade.run(task)
     assert caught.value.status is Status.ERROR
-    eventually(lambda: is_gone(process))
+    wait_until(lambda: is_gone(process), 60)
     assert not os.listdir(scratch)
     assert grade("print(1)", prints("1")).value == 1
 
@@ -118,7 +119,7 @@ def test_verifiers_share_one_limit_and_close_leaves_nothing():
         assert first.num_fds() == held[0] and psutil.Process().num_fds() <= held[1]
 
         second.kill()  # while idle, which costs no sample
-        eventually(lambda: second.status() == psutil.STATUS_ZOMBIE)
+        wait_until(lambda: second.status() == psutil.STATUS_ZOMBIE, 60)
         assert [score.value for score in grade.run(batch())] == [1] * 6
     assert set(supervisors()) <= before
 
@@ -146,5 +147,5 @@ def test_everything_dies_with_its_owner(scratch):
             (supervisor,) = supervisors(owner.pid)
         finally:
             owner.send_signal(signal.SIGKILL)
-        eventually(lambda: is_gone(program) and is_gone(supervisor))
+        wait_until(lambda: is_gone(program) and is_gone(supervisor), 60)
     assert not os.listdir(scratch)

@@ -4,7 +4,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -17,8 +16,11 @@ from reward_managers.scoring.scorer import Scorer
 from reward_managers.types import Sample
 from tests.support.ray_nodes import add_node
 from tests.support.ray_rewards import obey, obey_in_the_actor
+from tests.support.waiting import is_gone, wait_until
 
 pytestmark = pytest.mark.slow
+
+PATIENCE = 180
 
 
 def scorer(function=obey, **options):
@@ -27,13 +29,6 @@ def scorer(function=obey, **options):
 
 def samples(words, **info):
     return [Sample("orders", word, row, info) for row, word in enumerate(words)]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def command_of(process):
@@ -95,7 +90,7 @@ class TestOnTwoNodes:
         assert (tmp_path / "tally").read_text() == "xxx"  # once here, and once on each node
         assert [verdict.extras.get("node") for verdict in moved] == [max(nodes)] * 6
         assert len(nodes) == len(actors) == 2
-        wait_until(lambda: not any(map(command_of, ours)))
+        wait_until(lambda: all(map(is_gone, ours)), PATIENCE)
 
     def test_built_in_verifiers_and_their_sources(self):
         rows = [Sample("math_dapo", r"Answer: \frac{\sqrt{8}}{2}", r"\sqrt{2}"), Sample("math_dapo", "Answer: 3", "4")]
@@ -107,7 +102,7 @@ class TestOnTwoNodes:
     def test_a_scorer_that_is_closed_midway_starts_no_actor_until_it_is_used_again(self, tmp_path):
         with scorer(concurrency=1) as spread, ThreadPoolExecutor(1) as thread:
             scoring = thread.submit(spread.score, samples(["wait"] * 3, folder=tmp_path))
-            wait_until(lambda: list(tmp_path.glob("on-*")))
+            wait_until(lambda: list(tmp_path.glob("on-*")), PATIENCE)
             with mock.patch("reward_managers.integrations.ray.fleet.Host", side_effect=OSError) as host:
                 spread.close()
                 with pytest.raises(ScoringError, match="closed"):
@@ -160,9 +155,9 @@ sys.modules["ray"].init = lambda *_, **__: print("started again")
         with scorer(concurrency=8) as spread, ThreadPoolExecutor(1) as thread:
             scoring = thread.submit(spread.score, batch)
             try:
-                wait_until(lambda: len(list(tmp_path.glob("on-*"))) == 2)
+                wait_until(lambda: len(list(tmp_path.glob("on-*"))) == 2, PATIENCE)
                 cluster.remove_node(second_node, allow_graceful=False)
-                wait_until(lambda: "Lost the reward actor" in caplog.text)
+                wait_until(lambda: "Lost the reward actor" in caplog.text, PATIENCE)
             finally:
                 (tmp_path / "go").touch()
             verdicts = scoring.result()

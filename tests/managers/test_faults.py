@@ -11,7 +11,8 @@ from verl.trainer.ppo.metric_utils import process_validation_metrics
 
 from reward_managers import ScoringError
 from tests.support.batches import MANAGERS, PROTOCOLS, column, make_batch, make_manager, run_rows, score
-from tests.support.functions import FAULTS, is_gone, obey, run_truth, wait_until
+from tests.support.functions import FAULTS, obey, run_truth
+from tests.support.waiting import is_gone, wait_until
 
 RESPONSES = [text for number, fault in enumerate(FAULTS, 1) for text in (str(number), fault)] + ["99"]
 STATUSES = [FAULTS[text][1] if text in FAULTS else "ok" for text in RESPONSES]

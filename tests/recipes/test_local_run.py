@@ -5,11 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from recipes.local_run import local_run
 from tests.support.verl_runs import ROOT
+from tests.support.waiting import is_gone
 
 # Like a Ray worker: a grandchild in a process group of its own, which Ctrl-C does not reach.
 LEAVES_A_CHILD = """
@@ -26,13 +26,6 @@ with local_run([sys.executable, "-c", {LEAVES_A_CHILD!r}, sys.argv[1]], {{}}) as
 """
 
 
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_no_process_is_left_however_the_run_ends(ending):
     command = [sys.executable, "-c", LAUNCHER, "600" if ending else "0"]
@@ -41,9 +34,9 @@ def test_no_process_is_left_however_the_run_ends(ending):
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, preexec_fn=listen) as launcher:
         pids = [int(pid) for pid in launcher.stdout.readline().split()]
         if ending:
-            assert all(map(is_alive, pids))
+            assert not any(map(is_gone, pids))
             launcher.send_signal(ending)
-    assert [is_alive(pid) for pid in pids] == [False, False]
+    assert [is_gone(pid) for pid in pids] == [True, True]
 
 
 def test_ray_is_kept_on_loopback_whatever_the_caller_has_set(tmp_path, monkeypatch):

@@ -19,7 +19,8 @@ from reward_managers.config import Options
 from reward_managers.scoring.executors import sizing
 from reward_managers.scoring.scorer import Scorer
 from reward_managers.types import Sample
-from tests.support.functions import is_gone, obey, run_truth, wait_until
+from tests.support.functions import obey, run_truth
+from tests.support.waiting import is_gone, wait_until
 
 pytestmark = pytest.mark.slow
 

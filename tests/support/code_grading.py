@@ -2,7 +2,6 @@
 
 import asyncio
 import textwrap
-import time
 
 import psutil
 
@@ -58,18 +57,3 @@ def supervisors(owner=None):
         except psutil.NoSuchProcess:
             continue
     return found
-
-
-def is_gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return result

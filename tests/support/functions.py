@@ -5,9 +5,6 @@ import os
 import re
 import signal
 import sys
-import time
-
-import psutil
 
 
 def spin():
@@ -54,17 +51,3 @@ def obey(data_source, solution_str, ground_truth, extra_info):
 def run_truth(data_source, solution_str, ground_truth, extra_info):
     """The ground truth is the result, or a function that gives it."""
     return ground_truth() if callable(ground_truth) else ground_truth
-
-
-def wait_until(condition, seconds=30):
-    end = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < end, "the condition never came true"
-        time.sleep(0.02)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

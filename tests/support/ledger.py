@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import threading
-import time
 from contextlib import closing, contextmanager
 
 import uvicorn
@@ -13,6 +12,7 @@ import uvicorn
 from reward_managers.ledger.daemon import create_app
 from reward_managers.ledger.listing import RolloutQuery
 from reward_managers.types import Origin, Sample, Status, Trace, Verdict
+from tests.support import waiting
 from tests.support.cli import COMMAND
 
 PATIENCE = 120
@@ -42,10 +42,7 @@ def results(ids, step=1, attempt=0):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
+    waiting.wait_until(condition, PATIENCE)
 
 
 @contextmanager
