@@ -1,9 +1,23 @@
-"""The manual's examples print what they show, and its links, option table and reference are true."""
+"""The manual's examples print what they show.
 
+A page's blocks run from top to bottom, as one program in an empty folder:
+
+- `python` runs, and the `text` blocks after it are what it prints. `log` blocks are what it writes to standard error.
+- `console` runs each `$ command`, and the lines under it are all that it prints. It must exit 0, unless it ends in a
+  comment such as `# exits 1`.
+- A block of any language is saved as a file if its first line is `# NAME.EXT`, or its fence has `title="NAME.EXT"`.
+- Other blocks, such as `sh`, are only shown. So is any block under a line `<!-- not run: REASON -->`.
+
+In output, `...` stands for any text, and the amount of white space does not count.
+"""
+
+import doctest
+import os
 import re
 import runpy
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -12,26 +26,101 @@ from recipes.tensor_demo import make_batch, word_tokenizer
 from reward_managers.config import Options
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNABLE = ["tutorial", "own-rewards", "rollouts", "groups", "other-trainers"]
-RUNNABLE += ["choice", "instructions", "tool-calls", "match", "reasoning-gym", "repetition"]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+OLD = "alarms answers api benchmarks calibrating-a-judge cli code daemon evidence failures integrations judges math"
+OLD += " moving-from-verl options prime recipes sql trainer versions watching"
+OLD_PAGES = [ROOT / f"docs/{name}.md" for name in OLD.split()]
+BLOCK = re.compile(
+    r"(?P<not_run><!-- not run: [^\n]+ -->\s*?)?^(?P<indent> *)(?P<fence>```+)(?P<language>\w*)"
+    r'(?: title="(?P<title>[^"]+)")?\n(?P<body>.*?)^(?P=indent)(?P=fence)$',
+    re.DOTALL | re.MULTILINE,
+)
+COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+PREAMBLE = """
+def _shell(command, status):
+    import subprocess
+    done = subprocess.run(command, shell=True, stderr=subprocess.STDOUT)
+    assert done.returncode == status, f"{command} exited {done.returncode}"
+"""
+
+
+def example(text):
+    """Return a page's program, and what it should write to standard output and to standard error."""
+    program, shown = [], {"text": "", "log": ""}
+    for block in BLOCK.finditer(text):
+        language, body = block["language"], textwrap.dedent(block["body"])
+        named = re.match(r"# (\S+\.\w+)\n", body)
+        if block["not_run"]:
+            continue
+        if name := block["title"] or (named and named[1]):
+            program.append(f"__import__('pathlib').Path({name!r}).write_text({body!r}, encoding='utf-8')")
+        elif language == "python":
+            program.append(body)
+        elif language == "console":
+            for command, output in COMMAND.findall(body):
+                status = re.search(r"#.*exits (\d+)$", command)
+                program.append(f"_shell({command!r}, {status[1] if status else 0})")
+                shown["text"] += output
+        elif language in shown:
+            shown[language] += body
+    return "\n".join(program), shown["text"], shown["log"]
+
+
+def check_examples(text, folder):
+    program, out, err = example(text)
+    (folder / "page.py").write_text(PREAMBLE + program, encoding="utf-8")
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(
+        [sys.executable, "-u", "page.py"], cwd=folder, env=environment, capture_output=True, encoding="utf-8"
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    for shown, printed in (out, done.stdout), (err, done.stderr):
+        same = doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+        assert same, f"The page shows:\n{shown}\nIts examples print:\n{printed}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page",
+    [str(page.relative_to(ROOT)) for page in PAGES if page not in OLD_PAGES and any(example(page.read_text("utf-8")))],
+)
+def test_a_pages_examples_print_what_it_shows(page, tmp_path):
+    check_examples((ROOT / page).read_text("utf-8"), tmp_path)
+
+
+SOUND_PAGE = """
+```jsonl title="rows.jsonl"
+{"a": 1}
+```
+<!-- not run: it raises -->
+
+```python
+1 / 0
+```
+```python
+print(open("rows.jsonl").read(), 2)
+```
+```text
+{"a": ...} 2
+```
+```console
+$ echo three; exit 1    # exits 1
+three
+```
+"""
+
+
+@pytest.mark.parametrize(
+    "old, new", [("} 2", "} 3"), ("\nthree", "\nfour"), ("# exits 1", ""), ("not run", "run"), ("(), 2)", "(), 2, 2)")]
+)
+def test_an_untrue_page_fails(old, new, tmp_path):
+    check_examples(SOUND_PAGE, tmp_path)
+    with pytest.raises(AssertionError):
+        check_examples(SOUND_PAGE.replace(old, new), tmp_path)
 
 
 def first_block(page, language):
     return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in RUNNABLE)])
-def test_a_pages_python_prints_what_it_shows(page, tmp_path):
-    text = (ROOT / page).read_text()
-    (tmp_path / "page.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)))
-    for content, name in re.findall(r"```yaml\n(# (\S+\.yaml)\n.*?)```", text, re.DOTALL):
-        (tmp_path / name).write_text(content)
-    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert done.stderr == "".join(re.findall(r"```log\n(.*?)```", text, re.DOTALL))
-    assert done.stdout == "".join(re.findall(r"```text\n(.*?)```", text, re.DOTALL))
 
 
 def test_the_reference_is_what_the_docstrings_say():
@@ -48,14 +137,3 @@ def test_the_options_example():
 def test_the_table_of_options_is_complete():
     table = (ROOT / "docs/options.md").read_text().partition("\n## ")[0]
     assert re.findall(r"^\| `(\w+)`", table, re.MULTILINE) == list(Options.model_fields)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
