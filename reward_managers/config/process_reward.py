@@ -1,4 +1,4 @@
-"""The options under `process_reward`; docs/prime.md describes each."""
+"""The options under `process_reward`."""
 
 from typing import Annotated, Literal
 
@@ -17,28 +17,47 @@ class OptimizerOptions(Settings):
     """The reward model's AdamW. The names are those of verl's `optim` sections."""
 
     lr: _Positive = 1e-6
+    """AdamW's learning rate for the reward model. It is constant."""
     betas: tuple[_Decay, _Decay] = (0.9, 0.999)
+    """AdamW's betas."""
     weight_decay: _NonNegative = 0.0
+    """AdamW's weight decay."""
     clip_grad: _Positive = 10.0
+    """The largest gradient norm."""
 
 
 class ProcessRewardOptions(Settings):
-    """PRIME's implicit process rewards, with the published defaults."""
+    """PRIME's implicit process rewards, under `reward_manager=prime`. The defaults are the published ones."""
 
     enable: bool = False
+    """Turn process rewards on."""
     path: str | None = None
+    """The reward model's first weights, by default the policy's. It must have the policy's vocabulary."""
     reference_path: str | None = None
+    """The frozen reference, by default `path`. For a trained reward model, name the model that it started from."""
     beta: _Positive = 0.05
+    """The factor on the log-ratio of the reward model and the reference."""
     optim: OptimizerOptions = OptimizerOptions()
+    """The reward model's optimiser."""
     update: Literal["before", "after"] = "before"
+    """Whether the reward model trains on a batch `before` or `after` it scores it. `after` saves a forward pass."""
     process_coef: _NonNegative = 5.0
+    """The weight of the process term."""
     outcome_coef: _NonNegative = 5.0
+    """The weight of the outcome term."""
     outcome: Literal["acc", "reward"] = "acc"
+    """What the outcome term reads: `acc`, or the whole `reward` with its format, length, group and KL terms. The reward
+    model learns from `acc` either way."""
     normalize: bool = True
+    """Normalise the token rewards."""
     normalize_floor: _Positive = 1.0
+    """The sum of log-ratios, in nats, below which token rewards are not scaled up further."""
     accuracy_range: tuple[_Share, _Share] = (0.2, 0.8)
+    """Keep the groups whose mean label is in this range, bounds included. `[0, 1]` keeps all."""
     dump_dir: str | None = None
+    """A folder for token rewards, with one file a step."""
     dump_groups: Annotated[int, Field(gt=0)] = 1
+    """How many kept groups each of those files holds."""
 
     def refuse(self, host: str) -> None:
         """Raise `ConfigError` if process rewards are on, for a `host` that cannot apply them."""

@@ -16,6 +16,8 @@ from reward_managers.ledger.store.prompts import PromptPage
 from reward_managers.ledger.store.summaries import StepSummary
 
 TOKEN_VARIABLE = "REWARD_MANAGERS_TOKEN"
+"""The secret that `daemon` and `serve` require, and that a run sends to its daemon. Any address but loopback needs
+one."""
 
 
 class RefusedError(LedgerError, ConfigError):

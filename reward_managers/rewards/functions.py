@@ -20,7 +20,9 @@ class FunctionOptions(Settings):
     """What a spec may say beside a function."""
 
     isolation: Isolation | None = None
+    """`auto`, `process` or `thread`, by default the manager's. A function that keeps state needs `thread`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Keywords for each call of a function, or for the constructor of a class."""
 
     @classmethod
     def bind(cls, target: Any, given: Mapping[str, Any], where: str) -> tuple[Callable[..., Any], Self]:

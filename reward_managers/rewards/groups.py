@@ -21,7 +21,10 @@ _OPTION = "reward.reward_kwargs.group_reward"
 
 
 class _Scope(Settings):
+    """The key that any group reward takes, beside its `type` and its own options."""
+
     sources: Annotated[list[str], Field(min_length=1)] = Field(default_factory=lambda: ["*"])
+    """The sources, or patterns, to which it applies."""
 
     @field_validator("sources", mode="before")
     @classmethod
@@ -30,7 +33,10 @@ class _Scope(Settings):
 
 
 class _GroupFunctionOptions(FunctionOptions):
+    """A group reward of your own also takes `path`, `name` and these."""
+
     signature: Literal["sample", "verl_batch", "trl"] = "sample"
+    """`sample` calls it with `samples, verdicts`. `verl_batch` and `trl` give the group to a function of lists."""
 
 
 class _GroupCall(FunctionCall):

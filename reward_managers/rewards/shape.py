@@ -23,13 +23,18 @@ FieldName = Annotated[int, Field(ge=0)] | str
 
 
 class CosineOptions(Settings):
-    """The names and defaults of open-r1's cosine reward."""
+    """The cosine length reward, with open-r1's names and defaults."""
 
     max_len: Annotated[int, Field(gt=0)]
+    """The length in tokens at which the curves end."""
     min_value_wrong: Amount = -1.0
+    """The score of the shortest wrong answer."""
     max_value_wrong: Amount = -0.5
+    """The score of a wrong answer at `max_len`."""
     min_value_correct: Amount = 0.5
+    """The score of a right answer at `max_len`."""
     max_value_correct: Amount = 1.0
+    """The score of the shortest right answer."""
 
     def reward(self, is_right: bool, n_tokens: int | None) -> float:
         """Pay a right answer more the shorter it is, and a wrong one more the longer it is."""
@@ -44,13 +49,18 @@ class CosineOptions(Settings):
 
 
 class ShapeOptions(Settings):
-    """docs/verifiers.md describes each."""
+    """The keys that any verifier takes, beside its `type` and its own options."""
 
     ground_truth: FieldName | None = None
+    """Grade against this key or index of a ground truth that is a mapping, a list or their JSON text."""
     range: tuple[Amount, Amount] | None = None
+    """Map the verifier's scores onto `[lowest, highest]`."""
     cosine_length: CosineOptions | None = None
+    """Replace the score by the cosine length reward."""
     cutoff_score: Amount | None = None
+    """Replace the score of a response that was cut off."""
     cutoff_penalty: Annotated[float, Field(ge=0, le=_LARGEST)] | None = None
+    """Subtract this from the score of a response that was cut off."""
 
     @model_validator(mode="after")
     def _all_have_an_effect(self) -> "ShapeOptions":

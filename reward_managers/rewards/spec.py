@@ -26,13 +26,20 @@ _TAKEN_NAMES = (
 
 class _StageOptions(Settings):
     threshold: float = 1.0
+    """The `acc`, or else the score, from which a gate or a cascade's part passes."""
     ground_truth: FieldName | None = None
+    """The key or index of this part's ground truth."""
 
 
 class _TermOptions(_StageOptions):
+    """The keys of each part. A cascade's parts take only `threshold` and `ground_truth`."""
+
     weight: Amount | None = None
+    """The part's weight, negative for a penalty. By default 1, or 0 for a gate."""
     gate: bool = False
+    """Give the sum its lowest score unless this part passes."""
     optional: bool = False
+    """Skip the part where its ground truth is absent or null. Otherwise such a row is an `error`."""
 
     @model_validator(mode="after")
     def _all_have_an_effect(self) -> "_TermOptions":
@@ -45,20 +52,31 @@ class _TermOptions(_StageOptions):
 
 class _CascadeOptions(Settings):
     parts: dict[str, Any]
+    """A mapping from names of your choice to verifiers."""
 
 
 class _SumOptions(_CascadeOptions):
+    """The keys of `type: sum`, which `parts` implies. `type: cascade` takes only `parts`."""
+
     acc: Annotated[list[str], Field(min_length=1)] | str | None = None
+    """The part, or the list of parts, that gives the sum's `acc`. By default, those that check the answer."""
 
 
 class _PathOptions(Settings):
+    """The keys of `type: function`, which `path` implies."""
+
     path: str
+    """A Python file, or `pkg://MODULE`. A relative path is looked for beside the YAML file, then in the current
+    folder."""
     name: str = "compute_score"
+    """A function, or a class whose instances can be called."""
 
 
 class _VerifierFunctionOptions(FunctionOptions):
     signature: Signature | None = None
+    """How it is called. By default, as the manager's option says."""
     lowest: Amount | None = None
+    """Its score for a wrong answer. By default, its `min_score`, or 0."""
 
 
 class Builder:

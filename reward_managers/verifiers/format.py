@@ -36,7 +36,14 @@ def response_format(
     answer: Literal["any", "tags", "boxed"] = "any",
     pattern: Annotated[str | None, AfterValidator(_usable), Field(validate_default=True)] = None,
 ) -> Grade:
-    """Score 1 where each of the policy's turns starts with finished reasoning, and the last has the required form."""
+    """Score 1 where each of the policy's turns starts with finished reasoning, and the last has the required form.
+
+    Args:
+        think: Ask for reasoning. With false, the whole response is the answer.
+        opening_tag: With `required`, the opening marker must be in the response or at the prompt's end.
+        answer: `any`, `tags` for one `<answer>…</answer>` and nothing else, or `boxed` for a box that is not empty.
+        pattern: A regular expression to find in the answer. `.` matches newlines. After 5 s the score is 0.
+    """
     turns = sample.policy_turns
     if not turns:
         return Score(0.0, reason="no_answer")

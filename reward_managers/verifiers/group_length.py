@@ -14,6 +14,7 @@ class LengthOptions(Settings):
     """The options of the group reward `length`."""
 
     weight: Amount = 1.0
+    """The factor on the length reward."""
 
 
 @verifier("length")

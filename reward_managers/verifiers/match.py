@@ -32,11 +32,16 @@ _SOURCES = {
 
 
 class MatchOptions(Settings):
-    """docs/match.md describes each."""
+    """The options of `match`."""
 
     kind: Kind | Literal["auto"] = "auto"
+    """`text`, `list`, `grid` or `json`. `auto` goes by the ground truth: a string is a text, a list of lists a grid,
+    another list a list, and anything else JSON."""
     ordered: bool = True
+    """With false, a list's items or a grid's rows may come in any order. Repeats still count, and a string is read as a
+    list."""
     ignore_case: bool = False
+    """Ignore the case of texts, though not of JSON keys."""
 
     @model_validator(mode="after")
     def _order_has_an_effect(self) -> "MatchOptions":

@@ -16,7 +16,12 @@ _WORD = re.compile(rf"[^\s{_UNSPACED}]{{1,40}}|\S")
 
 @verifier("repetition", form_only=True)
 def repetition(sample: Sample, *, ngram_size: Annotated[int, Field(ge=1, le=64)] = 3, reasoning: bool = False) -> Score:
-    """Score 1 where no n-gram occurs twice, and close to 0 for a loop. What a tool surely wrote does not count."""
+    """Score 1 where no n-gram occurs twice, and close to 0 for a loop. What a tool surely wrote does not count.
+
+    Args:
+        ngram_size: The words in an n-gram, up to 64.
+        reasoning: Count the reasoning too. Set it for a model that reasons, since most loops happen there.
+    """
     text = "\n".join(turn.text if reasoning and turn.role == "policy" else turn.shown for turn in sample.turns)
     words = _WORD.findall(text[-MAX_CHARS:].lower())
     total = len(words) - ngram_size + 1

@@ -37,14 +37,21 @@ _STARTS_AS_QUERY = re.compile(r"(?i)(?:\s|--[^\n]*\n)*(?:select\b|values ?\(|wit
 
 
 class SqlOptions(Settings):
-    """The options of the type `sql`. docs/sql.md describes each."""
+    """The options of `sql`."""
 
     databases: Path
+    """The folder of databases, each at `DB_ID/DB_ID.sqlite`."""
     compare: Literal["spider", "bird"] = "spider"
+    """`spider` counts repeated rows, takes columns in any order, and checks the rows' order if the gold query has
+    `ORDER BY`. `bird` compares sets of rows, with the columns in order."""
     cpu_seconds: Annotated[float, Field(gt=0)] = 10.0
+    """CPU time for one query."""
     memory_mb: Annotated[int, Field(ge=64, le=1 << 30)] = 2048
+    """The address space for both queries and their rows."""
     max_rows: Annotated[int, Field(gt=0)] = 1_000_000
+    """The most rows from one query."""
     unsafe_no_sandbox: bool = False
+    """Leave the query to SQLite's own checks, on a kernel without Landlock."""
 
 
 @dataclass(eq=False)

@@ -43,7 +43,9 @@ class VerlOptions(Settings):
     """The options of the type `verl`."""
 
     isolation: Isolation | None = None
+    """Where it runs: `auto`, `process` or `thread`. By default, as the manager's option says."""
     tool_output: bool = False
+    """Give it the tools' output too, as verl does. Otherwise it gets only the policy's turns."""
 
 
 def load_default() -> Any:

@@ -9,6 +9,8 @@ import ray
 
 from reward_managers.errors import ConfigError
 
+ADDRESS_VARIABLE = "RAY_ADDRESS"
+"""The cluster for `isolation=ray`, unless the process has joined one. By default, the one on this machine."""
 _CONNECT_SECONDS = 10
 _ADVICE = "Start one with `ray start --head` and set RAY_ADDRESS, call ray.init() first, or choose another isolation."
 
@@ -29,7 +31,7 @@ def connect() -> None:
     """Join the cluster that `RAY_ADDRESS` names, unless this process has joined one."""
     if ray.is_initialized():
         return
-    address = os.environ.get("RAY_ADDRESS") or "auto"
+    address = os.environ.get(ADDRESS_VARIABLE) or "auto"
     if address == "local":
         raise ConfigError(f"isolation=ray needs a running Ray cluster, and RAY_ADDRESS=local names none. {_ADVICE}")
     try:

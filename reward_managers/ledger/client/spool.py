@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 SPOOL_VARIABLE = "REWARD_MANAGERS_SPOOL"
+"""The folder where records wait while their ledger cannot be reached. By default, `reward-managers/spool` under
+`XDG_CACHE_HOME` or `~/.cache`."""
 _JOINED_BYTES = 500_000
 
 

@@ -22,10 +22,12 @@ _STATED = re.compile(r"\\boxed|<answer>|####|\b[Aa]nswer(?: is|:)|^Option [A-Z]\
 
 
 class ChoiceOptions(Settings):
-    """docs/choice.md describes each."""
+    """The options of `choice`."""
 
     several: Literal["all", "any"] = "all"
+    """Where the ground truth has several letters, the reply must choose `all` of them, or `any` single one."""
     index_base: Literal[0, 1] | None = None
+    """Where the ground truth is a number, the number of option A: 0 or 1."""
 
 
 @verifier("choice", sources=_SOURCES)

@@ -43,17 +43,26 @@ _Grade = tuple[float, TestResult]
 
 
 class CodeOptions(Settings):
-    """The options of the type `code`. docs/code.md describes each."""
+    """The options of `code`."""
 
     all_or_nothing: bool = False
+    """Give no partial credit."""
     cpu_seconds: Annotated[float, Field(gt=0)] = 5.0
+    """CPU time for one test."""
     memory_mb: Annotated[int, Field(ge=64, le=1 << 30)] = 2048
+    """The address space of one process, thread stacks included."""
     float_tolerance: Annotated[float, Field(ge=0, lt=1)] = 1e-6
+    """The absolute or relative error allowed in a float. Only absolute where an integer is expected."""
     language: Literal["python", "cpp"] | None = None
+    """Count only programs in this language: `python` or `cpp`."""
     checker_protocol: Literal["open-r1", "testlib"] | None = None
+    """How a problem's checker is called: `open-r1` or `testlib`. A Python `generated_checker` implies the first."""
     unsafe_no_sandbox: bool = False
+    """Run programs with all the trainer's rights."""
     sandbox_fusion_url: str | None = None
+    """Run programs on this SandboxFusion server. By default, verl's `reward.sandbox_fusion.url`."""
     sandbox_fusion_concurrency: Annotated[int, Field(gt=0)] = 64
+    """Programs on that server at once, from all reward workers together."""
 
 
 @dataclass(slots=True)

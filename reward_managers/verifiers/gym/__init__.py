@@ -20,10 +20,12 @@ _EXAMPLE_KEYS = ("example_correct_answer", "example_answer", "possible_answer")
 
 
 class GymOptions(Settings):
-    """docs/reasoning-gym.md describes each."""
+    """The options of `reasoning_gym`."""
 
     task: str | None = None
+    """The task of every row. By default each row names its own."""
     all_or_nothing: bool = False
+    """Score 0 below full marks. Many tasks give a little for any attempt, and some give much for a near miss."""
 
 
 @verifier("reasoning_gym", sources=["reasoning_gym", "reasoning_gym/*", "reasoning-gym"])

@@ -22,7 +22,11 @@ _SOURCES = {
     "instructions", sources=_SOURCES, check_ground_truth=partial(problem_of, read_instructions), examples=examples
 )
 def instructions(sample: Sample, *, all_or_nothing: bool = False) -> Score:
-    """Score the share of the instructions that the policy's last reply follows, and name the first that it does not."""
+    """Score the share of the instructions that the policy's last reply follows, and name the first that it does not.
+
+    Args:
+        all_or_nothing: Score 0 unless every instruction is followed.
+    """
     wanted, replies = read_instructions(sample), _replies(sample)
     if not all(replies):
         return Score(0.0, reason=sample.no_answer_reason)

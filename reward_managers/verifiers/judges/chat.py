@@ -29,17 +29,24 @@ _NORMAL_ENDS = ("stop", "eos_token", "stop_sequence", "eos", "end_turn", "none")
 
 
 class ChatOptions(ModelOptions):
-    """The options that every kind of judge has. docs/judges.md describes each."""
+    """`judge`, `rubric` and `pairwise_judge` take these, beside the options of every server."""
 
     must_show: ClassVar[tuple[str, ...]] = ("response",)
     may_show: ClassVar[tuple[str, ...]] = ROW_VARIABLES
 
     instructions: str | None = None
+    """Your question, inside the built-in prompt."""
     template: str | None = None
+    """Your own user message, in sandboxed Jinja. It needs `verdict`."""
     template_file: Path | None = None
+    """A file that holds the template."""
     system: str | None = None
+    """A system message to go with the template, also in Jinja."""
     verdict: VerdictOptions | None = None
+    """How to read the reply to a template."""
     request: dict[str, Any] = Field(default_factory=dict)
+    """Fields to merge into each request, which starts with `temperature: 0`, `max_tokens: 1024` and, without a
+    template, a `response_format`. Null removes a field, and `max_completion_tokens` replaces `max_tokens`."""
 
     def lacks_reply(self, sample: Sample) -> bool:
         """Tell whether there is nothing to grade. A user's own question may be about the reasoning alone."""

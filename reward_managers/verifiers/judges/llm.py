@@ -21,9 +21,10 @@ _CORRECTNESS = (
 
 
 class JudgeOptions(ChatOptions):
-    """The options of `judge`. docs/judges.md describes each."""
+    """The options of `judge`."""
 
     scale: Annotated[int, Field(gt=0, le=100)] | None = None
+    """Ask for a number from 0 to `scale`, and divide it by `scale`."""
 
     @model_validator(mode="after")
     def _one_scale(self) -> Self:

@@ -16,10 +16,14 @@ _TOKEN_COUNTS = ("prompt_tokens", "completion_tokens")
 
 
 class ModelOptions(ServiceOptions):
-    """The options of every judge and reward model. docs/judges.md describes each."""
+    """`judge`, `rubric`, `pairwise_judge` and `reward_model` take these."""
 
     strip_think: bool = True
+    """Hide the policy's reasoning from the model. With false, your own question is also asked of a rollout that has
+    only reasoning."""
     reuse: bool | None = None
+    """Send equal requests once, among a scorer's last 16,384. On by default at temperature 0 or with a `seed`. Turn it
+    off if the model changes during the run."""
 
 
 class Model(Generic[T]):

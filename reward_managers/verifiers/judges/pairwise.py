@@ -33,11 +33,12 @@ _CHOICES = '"A" if response_a is better, "B" if response_b is better, or "tie"'
 
 
 class PairwiseOptions(ChatOptions):
-    """The options of `pairwise_judge`. docs/judges.md describes each."""
+    """The options of `pairwise_judge`."""
 
     must_show: ClassVar[tuple[str, ...]] = ("response_a", "response_b")
 
     max_calls: Annotated[int, Field(ge=2)] | None = None
+    """The most calls for one group. By default 128, or twice the group's size if that is more."""
 
     @model_validator(mode="after")
     def _names_the_winner(self) -> Self:

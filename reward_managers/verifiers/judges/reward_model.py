@@ -16,12 +16,17 @@ from reward_managers.verifiers.judges.text import chat_messages, escape_control_
 
 
 class RewardModelOptions(ModelOptions):
-    """The options of `reward_model`. docs/judges.md describes each."""
+    """The options of `reward_model`."""
 
     chat: bool = True
+    """Send messages, for the model's own chat template. With false, send the prompt and the policy's turns as one
+    text."""
     label: Annotated[int, Field(ge=0)] | None = None
+    """The index of the output to use, if the model has several."""
     use_activation: bool = True
+    """Apply vLLM's sigmoid or softmax. False gives raw outputs, and needs `lowest`."""
     lowest: float | None = None
+    """The score of a failure, by default 0. Lower outputs are raised to it."""
 
     @model_validator(mode="after")
     def _has_a_floor(self) -> "RewardModelOptions":

@@ -36,15 +36,19 @@ _MIN_LINE_CHARS = 160
 
 
 class RubricOptions(JudgeOptions):
-    """The options of `rubric`. docs/judges.md describes each."""
+    """The options of `rubric`."""
 
     must_show: ClassVar[tuple[str, ...]] = ("response", "criterion")
     may_show: ClassVar[tuple[str, ...]] = ("points", *ROW_VARIABLES)
 
     criteria: tuple[Criterion, ...] = ()
+    """Criteria for every row, on top of its own."""
     row_criteria: bool = True
+    """Read each row's own criteria. Turn it off where the ground truth is a list of answers."""
     one_call: bool = False
+    """Ask about all criteria in one call, with the built-in prompt."""
     tags: list[str] | None = None
+    """The tags to report. By default, the first 100 seen."""
 
     @field_validator("criteria", mode="plain")
     @classmethod

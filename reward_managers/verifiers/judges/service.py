@@ -39,17 +39,27 @@ Route = Callable[[str], str]
 
 
 class ServiceOptions(Settings):
-    """A server's address, key and limits. docs/judges.md describes each."""
+    """A server's address, key and limits."""
 
     url: Annotated[tuple[str, ...], Field(min_length=1)]
+    """The server's base URL, or a list of replicas."""
     model: str
+    """The model's name on that server."""
     api_key_env: str | None = None
+    """The environment variable that holds the key. It must be set in every reward worker."""
     concurrency: Annotated[int, Field(gt=0)] = 64
+    """Requests in flight, to all replicas together."""
     requests_per_minute: Annotated[float, Field(gt=0)] | None = None
+    """A limit on requests, retries included. They are spaced evenly."""
     tokens_per_minute: Annotated[float, Field(gt=0)] | None = None
+    """A limit on tokens. A request counts as a third of its bytes, plus its `max_tokens`."""
     request_timeout: Annotated[float, Field(gt=0)] = 120.0
+    """Seconds for one request."""
     retries: Annotated[int, Field(ge=0)] | None = None
+    """The most retries after HTTP 408, 409, 429 or 5xx, a broken connection or a time-out. By default they go on until
+    the sample's deadline."""
     backoff: Annotated[float, Field(ge=0)] = 0.5
+    """Seconds before the first retry. The pause doubles up to 8 s, and jitter takes off up to half."""
 
     @field_validator("url", mode="before")
     @classmethod

@@ -33,10 +33,12 @@ class Ruling(NamedTuple):
 
 
 class VerdictOptions(Settings):
-    """The option `verdict`. docs/judges.md describes it."""
+    """How to read a judge's reply."""
 
     pattern: str
+    """A regular expression, whose last match counts."""
     scores: dict[str, float] | None = None
+    """The score for each text of the pattern's group. Without it, that text is a number from 0 to `scale`, or to 1."""
 
     @field_validator("pattern")
     @classmethod

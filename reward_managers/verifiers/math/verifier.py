@@ -63,13 +63,19 @@ _symbolically_equal = _InWorker()
 
 
 class MathOptions(Settings):
-    """The options of the type `math`. docs/math.md describes each."""
+    """The options of `math`."""
 
     answer_format: AnswerFormat | None = None
+    """Read only this format: `boxed`, `hashes`, `answer_line`, `answer_tag`, `phrase` or `json`."""
     rounding_digits: Annotated[int, Field(ge=1)] | None = None
+    """Accept a correctly rounded value with at least this many significant digits. With 3, `3.14` is π and `3.1` is
+    not."""
     wrong_score: Annotated[float, Field(lt=1)] = 0.0
+    """The score of a wrong answer."""
     format_weight: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of the score that is paid for starting with reasoning and then giving a box."""
     report_pred: bool = False
+    """Add `acc` and `pred` to the extra info."""
 
 
 @verifier("math", sources=SOURCE_OPTIONS | {name: {} for name in _OTHER_SOURCES})

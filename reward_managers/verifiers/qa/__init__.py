@@ -41,7 +41,12 @@ def _vote(sample: Sample) -> str | None:
 
 @verifier("qa", sources=_SOURCES, check_ground_truth=_check_ground_truth, extract_answer=_vote)
 def qa(sample: Sample, *, match: Literal["exact", "substring", "f1"] = "exact") -> Score:
-    """Compare the last marked answer with each accepted one, and take the best match."""
+    """Compare the last marked answer with each accepted one, and take the best match.
+
+    Args:
+        match: `exact`, `substring` for a target among the answer's words, or `f1` of the words. A policy can satisfy
+            `substring` by listing guesses.
+    """
     targets, found = _phrases(_targets(sample.ground_truth)), text_answer(sample, short=True)
     if (answer := _text(found)) is None:
         return Score(0.0, reason=why_no_answer(sample, found))

@@ -18,10 +18,12 @@ MAX_CALLS = 256
 
 
 class ToolCallsOptions(Settings):
-    """docs/tool-calls.md describes each."""
+    """The options of `tool_calls`."""
 
     partial_credit: bool = False
+    """Pay for the right names and arguments of calls that are not wholly right."""
     response_tags: bool = False
+    """Where nothing is to be called, require the reply in `<response>` tags, as ToolRL does."""
 
 
 @verifier(
