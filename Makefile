@@ -1,10 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := -m pytest -q
+# Each process may run a trainer, which takes about 5 GB.
+JOBS ?= 2
+PARALLEL := $(PYTEST) -n $(JOBS) --dist loadgroup --no-loadscope-reorder --durations 15
+SIDE_BY_SIDE := $(MAKE) --no-print-directory --keep-going --jobs $(JOBS) --output-sync=target
+IN_VENV := not vllm and not others and not llamacpp and not wheel
 # The folder of labelled responses that the benchmarks read; docs/benchmarks.md describes it.
 DATA ?= data
 
-.PHONY: demo demo-tensor test test-fast test-judge test-vllm test-wheel lint bench bench-prime docs chromium g++
+# The tests start hundreds of interpreters, and each would compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo demo-tensor test test-all test-fast test-extended test-environments test-trl test-others test-vllm-classes
+.PHONY: test-judge test-vllm test-wheel environments lint bench bench-prime docs chromium g++
 
 demo: .venv/.ready
 	$(BIN)/python -m recipes.tensor_demo
@@ -13,14 +22,30 @@ demo: .venv/.ready
 demo-tensor: .venv/.ready
 	$(BIN)/python -m recipes.tensor_demo
 
-test: .venv/.ready .venv-trl/.ready .venv-vllm/.ready .venv-others/.ready .verl/.ready chromium g++
-	$(BIN)/python $(PYTEST) -m "not vllm and not others and not llamacpp and not wheel"
-	.venv-trl/bin/python $(PYTEST) -m trl tests/integrations tests/recipes/test_same_verdicts.py
-	.venv-others/bin/python $(PYTEST) -m others tests/integrations/test_other_trainers.py tests/recipes/test_same_verdicts.py
-	.venv-vllm/bin/python $(PYTEST) -m vllm tests/integrations tests/verifiers/test_classify_protocol.py
+test: g++
+	+$(SIDE_BY_SIDE) .venv/.ready chromium
+	$(BIN)/python $(PARALLEL) -m "not extended and $(IN_VENV)"
+
+test-all:
+	$(MAKE) --no-print-directory --keep-going test test-environments test-extended
 
 test-fast: .venv/.ready g++
-	$(BIN)/python $(PYTEST) -m "not slow and not vllm and not others and not llamacpp and not wheel"
+	$(BIN)/python $(PARALLEL) -m "not slow and not extended and $(IN_VENV)"
+
+test-extended: .venv/.ready .verl/.ready g++ chromium
+	$(BIN)/python $(PARALLEL) -m "extended and $(IN_VENV)"
+
+test-environments:
+	+$(SIDE_BY_SIDE) test-wheel test-vllm-classes test-trl test-others
+
+test-trl: .venv-trl/.ready
+	.venv-trl/bin/python $(PYTEST) -m trl tests/integrations tests/recipes/test_same_verdicts.py
+
+test-others: .venv-others/.ready
+	.venv-others/bin/python $(PYTEST) -m others tests/integrations tests/recipes/test_same_verdicts.py
+
+test-vllm-classes: .venv-vllm/.ready
+	.venv-vllm/bin/python $(PYTEST) -m vllm tests/integrations tests/verifiers/test_classify_protocol.py
 
 test-judge: .venv/.ready
 	command -v llama-server || test -x .llamacpp/bin/llama-server \
@@ -34,10 +59,9 @@ test-wheel: .venv/.ready
 	$(BIN)/python $(PYTEST) -m wheel tests/test_install.py
 
 lint: .venv/.ready
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	status=0; for check in 'ruff check .' 'ruff format --check .' lint-imports mypy; do \
+		$(BIN)/$$check || status=1; \
+	done; exit $$status
 
 bench: .venv/.ready
 	$(BIN)/python -m benchmarks.managers --data $(DATA)
@@ -48,9 +72,13 @@ bench-prime: .venv/.ready
 docs: .venv/.ready
 	$(BIN)/python docs/generate_api.py
 
+environments: .venv-trl/.ready .venv-vllm/.ready .venv-others/.ready .verl/.ready
+
+# pip would compile every file on one core. Python compiles the few that are skipped here when they are imported.
 .venv/.ready: pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[verl,trl,reasoning-gym,dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[verl,trl,reasoning-gym,dev]'
+	-$(BIN)/python -W ignore -m compileall -qq -j0 -x '/(tests|rllib)/|/transformers/models/(?!auto/)' .venv/lib reward_managers
 	touch $@
 
 # The newest TRL breaks verl, and vLLM and the other trainers pin their own torch. Each gets a thin environment on top of .venv.
@@ -69,9 +97,9 @@ docs: .venv/.ready
 .verl/.ready: requirements/verl-versions.txt requirements/verl-deps.txt | .venv/.ready
 	rm -rf .verl
 	for version in $$(sed -n 's/^verl==//p' $<); do \
-		$(BIN)/python -m pip install --quiet --no-deps --target .verl/$$version verl==$$version || exit; \
+		$(BIN)/python -m pip install --quiet --no-deps --no-compile --target .verl/$$version verl==$$version || exit; \
 	done
-	$(BIN)/python -m pip install --quiet --no-deps --target .verl/deps --requirement requirements/verl-deps.txt
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target .verl/deps --requirement requirements/verl-deps.txt
 	touch $@
 
 # The page is tested in a real browser, which only root can install.

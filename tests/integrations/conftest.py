@@ -3,6 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.support.python_path import python_path
 from tests.support.ray_nodes import add_node
 
 
@@ -31,7 +32,7 @@ def _cluster():
 def cluster(request):
     """A new local Ray cluster of one node, whose workers can import `tests`."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(request.config.rootpath))
+        patch.setenv("PYTHONPATH", python_path(request.config.rootpath))
         with _cluster() as started:
             yield started
 

@@ -12,7 +12,7 @@ from reward_managers import ConfigError
 from reward_managers.errors import GenerationError
 from tests.support.generation import Letters, ScriptedActor, request, said
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cluster")]
+pytestmark = [pytest.mark.slow, pytest.mark.extended, pytest.mark.usefixtures("cluster")]
 
 
 def actors(count, **options):

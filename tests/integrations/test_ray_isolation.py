@@ -16,7 +16,7 @@ from tests.support.ray_nodes import add_node
 from tests.support.ray_rewards import obey, obey_in_the_actor
 from tests.support.waiting import is_gone, wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extended]
 
 WAIT_SECONDS = 180
 

@@ -17,7 +17,7 @@ from reward_managers import ConfigError, InputError, read_ledger
 from reward_managers.integrations.trl import ConfiguredReward, RolloutRewards
 from tests.support.same_verdicts import TURN_OPTIONS, thinking_tokenizer
 
-pytestmark = [pytest.mark.slow, pytest.mark.trl]
+pytestmark = [pytest.mark.slow, pytest.mark.extended, pytest.mark.trl]
 
 THREAD = "reward.reward_kwargs.isolation=thread"
 

@@ -22,7 +22,7 @@ from tests.support.plain_prime import plain_advantages, plain_kept
 from tests.support.prime_script import GROUP_SIZE, GROUPS_A_STEP
 from tests.support.verl_runs import ROOT, STOCK_MAIN_PPO, Run, read_lines
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extended]
 
 OPTIONS = "reward.reward_kwargs.process_reward"
 BETA = 0.05

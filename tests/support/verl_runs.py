@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import python_path as paths
+
 ROOT = Path(__file__).resolve().parents[2]
 # No recipe: the primary config is verl's own.
 STOCK_MAIN_PPO = """
@@ -41,7 +43,7 @@ class Run:
 
     def __init__(self, folder, args, on_step=lambda run, step: None, metrics="metrics.jsonl", python_path=ROOT):
         self.folder = folder
-        self._python_path = str(python_path)
+        self._python_path = paths.python_path(python_path)
         self.notes = []
         self.listeners = set()
         self.process_names = set()

@@ -1,8 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import pytest
 from huggingface_hub import snapshot_download
 
+from tests.support.ray_nodes import add_node
 from tests.verl_versions import runs
 
 
@@ -13,19 +15,19 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def launched(request, tmp_path_factory, model):
-    """Each selected version's folder and the future of its outcomes. They run side by side on one Ray cluster."""
+def launched(tmp_path_factory, model):
+    """`launched(version)` is its folder and the future of its outcomes. Each runs once, and all on one Ray cluster."""
     from ray.cluster_utils import Cluster
 
-    selected = [item.callspec.params.get("version") for item in request.session.items if hasattr(item, "callspec")]
-    folders = {version: tmp_path_factory.mktemp(f"verl-{version}-") for version in runs.VERSIONS if version in selected}
+    @cache
+    def launch(version):
+        folder = tmp_path_factory.mktemp(f"verl-{version}-")
+        return folder, pool.submit(runs.launch, version, folder, model, cluster.address)
+
     cluster = Cluster()
     try:
-        cluster.add_node(num_cpus=8, include_dashboard=False, object_store_memory=100 * 2**20)
-        with ThreadPoolExecutor(3) as pool:
-            yield {
-                version: (folder, pool.submit(runs.launch, version, folder, model, cluster.address))
-                for version, folder in folders.items()
-            }
+        add_node(cluster, num_cpus=8)
+        with ThreadPoolExecutor(1) as pool:
+            yield launch
     finally:
         cluster.shutdown()

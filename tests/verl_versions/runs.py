@@ -11,6 +11,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tests.support.python_path import python_path
+
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]
 MANUAL = (CHECKOUT / "docs/versions.md").read_text()
@@ -46,7 +48,7 @@ def environment(version):
     folders = [CHECKOUT / ".verl" / name for name in layers]
     assert all(folder.exists() for folder in folders), "Install the older versions with `make .verl/.ready`."
     # The checkout comes first, since some of verl's wheels install a package named `tests`.
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [CHECKOUT, *folders])), "OMP_NUM_THREADS": "1"}
+    return {**os.environ, "PYTHONPATH": python_path(CHECKOUT, *folders), "OMP_NUM_THREADS": "1"}
 
 
 def plan(version, folder, model):

@@ -72,6 +72,7 @@ def test_a_kernel_without_the_sandbox(monkeypatch):
     ],
 )
 @pytest.mark.slow
+@pytest.mark.extended
 def test_older_versions(cli, monkeypatch, release, expected):
     monkeypatch.delitem(sys.modules, "verl", raising=False)
     monkeypatch.syspath_prepend(runs.environment(release)["PYTHONPATH"].split(os.pathsep)[1])

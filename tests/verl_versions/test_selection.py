@@ -67,6 +67,7 @@ def test_main_ppo_from_another_folder(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_main_ppo_sync_stops_before_ray_starts(tmp_path):
     done = run("0.8.0", "-m", "verl.trainer.main_ppo_sync", "+reward_manager=dapo", "--cfg", "job", cwd=tmp_path)
     assert done.returncode == 1
@@ -74,6 +75,7 @@ def test_main_ppo_sync_stops_before_ray_starts(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_options_that_verl_would_erase_stop_the_run_before_ray_starts(tmp_path):
     mixed = ["+reward.reward_kwargs.ledger=run.db", "+reward_model.reward_kwargs.max_resp_len=32"]
     # Should the check miss, verl stops at this argument and still starts no cluster.
@@ -84,6 +86,7 @@ def test_options_that_verl_would_erase_stop_the_run_before_ray_starts(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_the_fully_async_rollouter_of_0_8_gets_steps_and_groups_and_fails_when_generation_does(tmp_path):
     done = run("0.8.0", "-c", (runs.HERE / "rollouter.py").read_text(), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -95,6 +98,7 @@ def test_the_fully_async_rollouter_of_0_8_gets_steps_and_groups_and_fails_when_g
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_a_trainer_that_asks_the_registry_itself_and_configs_saved_as_yaml(model, tmp_path):
     done = run("0.5.0", "-c", DAPO_RECIPE, model, cwd=tmp_path)
     assert done.stdout.endswith("DAPORewardManager -0.5 -3.0\n"), done.stderr

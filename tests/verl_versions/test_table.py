@@ -8,7 +8,7 @@ import pytest
 from reward_managers import read_ledger
 from tests.verl_versions import runs
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.slow, pytest.mark.extended, pytest.mark.timeout(1200)]
 
 COLUMNS = ("word", "guards", "verifiers", "ledger", "turns", "group_reward", "exclude", "process_reward")
 TABLE = {
@@ -20,7 +20,7 @@ each_version = pytest.mark.parametrize("version", runs.VERSIONS)
 
 @pytest.fixture
 def outcomes(launched, version):
-    return launched[version][1].result()
+    return launched(version)[1].result()
 
 
 def works(version):
@@ -55,7 +55,7 @@ def test_the_word(outcomes, version):
 
 @each_version
 def test_guards_and_deadlines_with_that_versions_keys(launched, outcomes, version):
-    assert b"It runs in a thread" not in (launched[version][0] / "log.txt").read_bytes()
+    assert b"It runs in a thread" not in (launched(version)[0] / "log.txt").read_bytes()
     assert TABLE[version]["guards"] == works(version)
     assert first_update(outcomes["guards"], "reward", "status") == {
         "#### 7": (2, "ok"),
@@ -98,7 +98,7 @@ def test_turns_are_read_by_the_mask_and_paid_on_the_policys_tokens(outcomes, ver
 @each_version
 def test_the_ledger_and_its_counts(launched, outcomes, version):
     assert TABLE[version]["ledger"] == works(version)
-    rollouts = read_ledger(launched[version][0] / "guards/ledger.db").rollouts()
+    rollouts = read_ledger(launched(version)[0] / "guards/ledger.db").rollouts()
     counts = Counter((rollout["split"], rollout["step"], rollout["status"]) for rollout in rollouts)
     assert sum(count for (_, step, _), count in counts.items() if step == 3) == 8
     assert {key: count for key, count in counts.items() if key[1] < 3} == {

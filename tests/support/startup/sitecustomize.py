@@ -1,0 +1,6 @@
+"""Every Python process that a test starts runs this first."""
+
+import gc
+
+# At Python's default, collections take two fifths of the time to import verl, and a run does that ten times.
+gc.set_threshold(100_000)
