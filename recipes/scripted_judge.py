@@ -1,21 +1,27 @@
-"""A stand-in for a judge: an OpenAI-compatible chat server on loopback, whose replies come from a function."""
+"""A stand-in for a judge: an OpenAI-compatible chat server on loopback, whose replies come from a function.
+
+`python -m recipes.scripted_judge` serves it until Ctrl-C, to practise calibrating a rubric on.
+"""
 
 import asyncio
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from aiohttp import web
 
 
 def finds_the_quoted_words(message: str) -> str:
-    """Judge the rubric recipe's criteria, which all read: Says "WORDS"."""
-    found = re.search(r'^Response: (.*)\nCriterion: Says "(.*)"\.$', message, re.DOTALL | re.MULTILINE)
+    """Take a criterion as met if it has words in double quotes, and the response holds them."""
+    found = re.search(r"^Response: (.*)\nCriterion: (.*)", message, re.DOTALL | re.MULTILINE)
     if found is None:
-        return "I can only look for quoted words."
-    response, words = found.groups()
-    return f"It says {words}. Met: yes" if words in response else f"It does not say {words}. Met: no"
+        return "I can only read `Response: ...` and, on the next line, `Criterion: ...`."
+    response, criterion = found.groups()
+    quoted = re.search(r'"(.+)"', criterion)
+    if quoted is None:
+        return "I can only look for quoted words. Met: no"
+    return f"It says {quoted[0]}. Met: yes" if quoted[1] in response else f"It does not say {quoted[0]}. Met: no"
 
 
 @contextmanager
@@ -41,3 +47,9 @@ def scripted_judge(reply: Callable[[str], str] = finds_the_quoted_words, seconds
         thread.join()
         loop.run_until_complete(runner.cleanup())
         loop.close()
+
+
+if __name__ == "__main__":
+    with scripted_judge() as url, suppress(KeyboardInterrupt):
+        print(f"export JUDGE_URL={url}", flush=True)
+        threading.Event().wait()
