@@ -14,7 +14,7 @@ _VERL = ("data_source", "solution_str", "ground_truth", "extra_info")
 _VERL_BATCH = ("data_sources", "solution_strs", "ground_truths", "extra_infos")
 _RESPONSE_NAMES = ("sample", "response", "completion", "solution", "prediction", "predict_str", "model_output", "text")
 _TELLTALE_NAMES = {"verl_batch": _VERL_BATCH, "trl": ("completions",), "sample": ("sample",), "verl": ("solution_str",)}
-_ADAPTER = 'For another shape, write an adapter with signature=sample: see "Write your own reward" in the manual.'
+_ADAPTER = "For another shape, write an adapter with signature=sample: see docs/guides/writing-a-reward.md."
 
 
 class FunctionCall:

@@ -1,4 +1,9 @@
-"""TTRL's majority vote, which pays the commonest answer of a group and needs no ground truth."""
+"""TTRL's majority vote, which pays the commonest answer of a group and needs no ground truth.
+
+A rollout without an answer, or with a hedge, has no vote. Equal tool calls in any order are one vote, and so is calling
+nothing. A math answer in a new notation is compared with the 16 commonest only, so that the time is linear in the
+group's size. The vote replaces the score and any overlong penalty; turn rewards stay.
+"""
 
 import asyncio
 import logging

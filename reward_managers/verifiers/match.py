@@ -1,4 +1,11 @@
-"""An answer that must equal the ground truth: a text, a list, a grid or a JSON value."""
+"""An answer that must equal the ground truth: a text, a list, a grid or a JSON value.
+
+Tags outrank a box that stands apart from them. After a label, the answer runs to the end of the reply, less a closing
+remark after a blank line.
+
+`["1"]` is not `[1]`, but a bare `1` is either. In JSON, 2 is 2.0, but 1 is not `true`. Parquet pads a mapping with the
+fields of other rows, so an answer may leave out the null fields of a ground truth that is stored as a value.
+"""
 
 import json
 import re

@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 
 from reward_managers import ConfigError, Sample, Scorer, Status
 from reward_managers.errors import SampleFailure
-from reward_managers.verifiers.code.verifier import CodeOptions, CodeVerifier
+from reward_managers.verifiers.code.verifier import CodeVerifier
 from tests.support.code_grading import DOUBLE, fenced, prints
 from tests.support.verifiers import built
 
@@ -172,15 +172,15 @@ def test_sources_and_options():
 
 
 def test_the_documented_ground_truths(grade):
-    page = (ROOT / "docs/code.md").read_text()
-    assert all(f"`{name}`" in page for name in CodeOptions.model_fields)
+    page = (ROOT / "docs/guides/code.md").read_text()
     truths = re.findall(r"^\|[^|]*\| `([\[{].*?)`", page.partition("## Tests")[2], re.MULTILINE)
     program = "def add(a, b): return a + b\nif __name__ == '__main__': print(add(*map(int, input().split())))"
     assert [grade(program, truth.replace("...", "assert candidate(2, 3) == 5")).value for truth in truths] == [1] * 12
 
 
 def test_the_documented_configuration():
-    config = OmegaConf.create(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/code.md").read_text(), re.DOTALL)[1])
+    page = (ROOT / "docs/guides/code.md").read_text()
+    config = OmegaConf.create(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     with Scorer(**config.reward.reward_kwargs) as scorer:
         verdicts = scorer.score(
             [

@@ -10,7 +10,6 @@ from omegaconf import OmegaConf
 
 from reward_managers import ConfigError, Sample, Scorer
 from reward_managers.verifiers.code.sandbox.owner import Sandbox
-from reward_managers.verifiers.sql import SqlOptions
 from tests.support.code_grading import patch_supervisor
 from tests.support.verifiers import built
 
@@ -180,8 +179,7 @@ def test_a_missing_folder_stops_the_start(tmp_path):
 
 
 def test_the_documented_configuration(databases):
-    page = (Path(__file__).parents[2] / "docs/sql.md").read_text()
-    assert all(f"`{name}`" in page for name in SqlOptions.model_fields)
+    page = (Path(__file__).parents[2] / "docs/guides/code.md").read_text().partition("## SQL")[2]
     example = re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1].replace("spider/database", repr(str(databases)))
     with Scorer(**OmegaConf.to_container(OmegaConf.create(example).reward.reward_kwargs)) as scorer:
         assert scorer.score([Sample("spider", NAMES, re.search("`({.*?})`", page)[1])])[0].score == 1

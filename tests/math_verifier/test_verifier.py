@@ -16,6 +16,7 @@ from omegaconf import OmegaConf
 
 from reward_managers import ConfigError, Sample, Score, Scorer, Status
 from reward_managers.errors import SampleFailure
+from reward_managers.verifiers.math import equivalence
 from reward_managers.verifiers.math.truths import ground_truth_problem
 from reward_managers.verifiers.math.verifier import SOURCE_OPTIONS, MathOptions, MathVerifier
 from tests.support.verifiers import built
@@ -198,18 +199,16 @@ def test_the_audit_is_told_what_can_only_match_as_text():
 
 
 def test_the_manuals_tables_and_example_are_true():
-    page = (Path(__file__).parents[2] / "docs/math.md").read_text(encoding="utf-8")
-    assert all(f"`{name}`" in page for name in (*MathOptions.model_fields, *SOURCES) if "numina" not in name)
-    section = page.partition("## Equivalence")[2].partition("\n## ")[0]
-    pairs = re.findall(r"`([^`]+)` ([=≠]) `([^`]+)`", section)
-    assert len(pairs) > 30
+    page = (Path(__file__).parents[2] / "docs/verifiers.md").read_text(encoding="utf-8")
+    section = page.partition("## Math")[2].partition("\n## ")[0]
+    pairs = re.findall(r"`([^`]+)` ([=≠]) `([^`]+)`", section + equivalence.__doc__)
+    assert len(pairs) > 50
     assert [pair for pair in pairs if score(rf"\boxed{{{pair[0]}}}", pair[2]).value != (pair[1] == "=")] == []
 
-    example = OmegaConf.create(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
-    with Scorer(**example.reward.reward_kwargs) as scorer:
-        responses = [r"\boxed{3.14}", "Answer: 3.14"]
-        verdicts = scorer.score([Sample(name, text, r"\pi") for name in ("my/set", "math_dapo") for text in responses])
-    assert [verdict.score for verdict in verdicts] == [1, 0, 1, 1]
+    example = OmegaConf.create(re.search(r"```yaml\n(.*?)```", section, re.DOTALL)[1])
+    with Scorer(**example) as scorer:
+        verdicts = scorer.score([Sample("physics", text, r"\pi") for text in (r"\boxed{3.14}", "Answer: 3.1")])
+    assert [verdict.score for verdict in verdicts] == [1, 0]
 
 
 def test_a_used_verifier_pickles():
@@ -229,6 +228,7 @@ def test_the_callers_process_never_imports_sympy():
     program = f"""
 import sys
 from reward_managers import Sample
+from reward_managers.verifiers.math import equivalence
 from reward_managers.verifiers.math.verifier import MathVerifier
 assert MathVerifier().grade(Sample("m", "#### 2x + 1", "1 + 2x")).value == 1
 assert callable(MathVerifier().grade(Sample("m", "#### 8", {INTEGRAL!r})))

@@ -10,7 +10,7 @@ import pytest
 from reward_managers import ConfigError, Sample, Scorer
 from tests.support.batches import make_batch, make_manager, score
 
-PAGE = (Path(__file__).parents[2] / "docs/own-rewards.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/writing-a-reward.md").read_text()
 PROMPT = [{"role": "user", "content": "Answer like <answer>Rome</answer>. Capital of Norway?"}]
 
 

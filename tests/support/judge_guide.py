@@ -1,4 +1,4 @@
-"""The examples of the manual's page on calibrating a judge."""
+"""The examples of the manual's guide to judges."""
 
 import re
 from pathlib import Path
@@ -7,10 +7,8 @@ import yaml
 
 ROOT = Path(__file__).parents[2]
 LABELLED = ROOT / "recipes/rewards/labelled.jsonl"
-PAGE = (ROOT / "docs/calibrating-a-judge.md").read_text()
-TEMPLATE, CONFIG = (re.search(rf"```{kind}\n(.*?)```", PAGE, re.DOTALL)[1] for kind in ("jinja", "yaml"))
+PAGE = (ROOT / "docs/guides/judges.md").read_text(encoding="utf-8")
 
 
 def guide_spec():
-    spec = yaml.safe_load(CONFIG)["reward"]["reward_kwargs"]["verifiers"]["trivia"]
-    return spec | {"template_file": None, "template": TEMPLATE}
+    return yaml.safe_load(re.search(r"```yaml\n(trivia:.*?)```", PAGE, re.DOTALL)[1])["trivia"]

@@ -52,7 +52,7 @@ def test_labels_are_compared_with_who_wins(server):
 
 
 def test_the_manuals_example(server, tmp_path, pytestconfig):
-    page = (pytestconfig.rootpath / "docs/judges.md").read_text().partition("## Pairwise judge")[2]
+    page = (pytestconfig.rootpath / "docs/guides/judges.md").read_text().partition("## Pairwise judge")[2]
     file, server.script = tmp_path / "reward.yaml", [prefers_longer]
     file.write_text(re.search("```yaml(.*?)```", page, re.DOTALL)[1].replace("http://localhost:8000", server.url))
     with Scorer.from_config(file) as scorer:

@@ -16,7 +16,8 @@ from reward_managers.config.overrides import compose
 from tests.support.model_server import Reply, verdict
 
 ROOT = Path(__file__).parents[2]
-DOCS = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("verifiers.md", "judges.md"))
+PAGES = ("guides/writing-a-reward.md", "guides/judges.md", "verifiers.md")
+DOCS = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in PAGES)
 
 
 def blocks(language):
@@ -86,37 +87,49 @@ def test_the_judged_recipe(tmp_path, server, monkeypatch):
 def model_reply(request):
     if request.path == "/classify":
         return Reply({"data": [{"probs": [1.0]}]})
-    grade = 10 if "whole number" in request.body["messages"][0]["content"] else "correct"
-    return Reply({"choices": [{"message": {"content": json.dumps({"verdict": grade})}}]})
+    return Reply({"choices": [{"message": {"content": json.dumps({"verdict": "correct"})}}]})
+
+
+RIGHT = r"<think>So.</think>\boxed{6} <answer>6</answer>", "6"
+RIGHT_FOR = {
+    "geography": ("Oslo.", "Oslo"),
+    "quiz": (RIGHT[0], {"number": "6"}),
+    "rlla": ("<think>So.</think>[f(x=1)]", ["f(x=1)"]),
+}
 
 
 @pytest.mark.parametrize(
     "example",
-    [one for one in blocks("yaml") if "group_reward" not in one],
-    ids=lambda example: example.partition(":")[0],
+    # The judges' own tests run those with a template, and the pairwise judge.
+    [one for one in blocks("yaml") if not re.search("template|criteria|group_reward", one)],
+    ids=lambda example: re.search(r"(?!reward|verifiers)(?<![\w.])[\w*]+(?=:)", example)[0],
 )
 def test_each_example_in_the_docs_rewards_a_right_answer(example, scorer_for, server, tmp_path, monkeypatch):
     monkeypatch.setenv("JUDGE_API_KEY", "made-up")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my_rewards.py").write_text(blocks("python")[0])
     server.script = [model_reply]
-    config = OmegaConf.create(re.sub(r"http://localhost:\d+", server.url, example))
-    verifiers = OmegaConf.select(config, "reward.reward_kwargs.verifiers", default=config)
+    config = OmegaConf.to_container(OmegaConf.create(re.sub(r"http://localhost:\d+", server.url, example)))
+    options = config["reward"]["reward_kwargs"] if "reward" in config else config
+    options = options if "verifiers" in options else {"verifiers": options}
     samples = [
-        Sample(
-            "openai/gsm8k" if key == "*" else key.replace("*", "1"),
-            r"<think>So.</think>\boxed{6} <answer>6</answer>",
-            {"quiz": {"number": "6"}, "puzzles": {"answer": "6"}}.get(key, "6"),
-            n_tokens=1,
-        )
-        for key in verifiers
+        Sample("openai/gsm8k" if key == "*" else key.replace("*", "1"), *RIGHT_FOR.get(key, RIGHT), n_tokens=1)
+        for key in options["verifiers"]
     ]
-    results = scorer_for(None, verifiers=verifiers).score(samples)
+    results = scorer_for(None, **options).score(samples)
     assert [(result.status, result.score > 0.99) for result in results] == [(Status.OK, True)] * len(samples)
 
 
-def test_the_overrides_in_the_docs():
-    [overrides] = [block for block in blocks("sh") if block.startswith("+")]
-    samples = [Sample(source, "<answer>6</answer>", "6") for source in ("my_algebra", "school_1", "org/trivia")]
-    with Scorer.from_config(compose(shlex.split(overrides))) as scorer:
-        assert [result.score for result in scorer.score(samples)] == [1, 1, 1]
+def test_the_group_rewards_in_the_docs():
+    [example] = [one for one in blocks("yaml") if one.startswith("group_reward")]
+    answers = [("1/2", 10), ("0.5", 20), ("3", 30)]
+    group = [Sample("unlabelled_1", f"#### {text}", None, group_id=1, n_tokens=n) for text, n in answers]
+    with Scorer(verifiers="math", **OmegaConf.to_container(OmegaConf.create(example))) as scorer:
+        assert [result.reward for result in scorer.score(group)] == [1.25, 1, -0.25]
+
+
+def test_the_override_in_the_docs(tmp_path):
+    [override] = [block for block in blocks("sh") if block.startswith("'+")]
+    (tmp_path / "my_rewards.py").write_text(blocks("python")[0])
+    with Scorer.from_config(compose(shlex.split(override.replace("/shared", str(tmp_path))))) as scorer:
+        assert scorer.score([Sample("geography", *RIGHT_FOR["geography"])])[0].score == 1

@@ -1,4 +1,12 @@
-"""Finds a reply's choice: in its last plain statement of an answer, or else in weaker signs."""
+r"""Finds a reply's choice: in its last plain statement of an answer, or else in weaker signs.
+
+- A correction stands, and an answer that is taken back and not replaced chooses nothing.
+- Comments on the other options do not change the choice, and nor does `If it were Italy, the answer would be A`.
+- A unit or a symbol is no choice: `40 °C`, `The answer is $-e$`.
+- `A if..., otherwise B` and a list of options are hedges, also where they include the right letter.
+- An option's text must stand whole: with an option `4`, neither `\boxed{4\pi}` nor `\frac{3}{4}` chooses it.
+- An opening `A:` is the counterpart of `Q:`. It is option A only where an option's text follows.
+"""
 
 import re
 from collections.abc import Iterator

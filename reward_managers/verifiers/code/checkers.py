@@ -1,4 +1,8 @@
-"""A problem's own checker, which judges outputs where several are right."""
+"""A problem's own checker, which judges outputs where several are right.
+
+A checker that gives no verdict is tried on the recorded output. If it accepts that, the program's output was malformed,
+and is a wrong answer. Otherwise the row is an error.
+"""
 
 import ast
 import re

@@ -1,4 +1,8 @@
-"""Compares what a program produced with what was expected. Runs in the trainer, on untrusted bytes."""
+"""Compares what a program produced with what was expected. Runs in the trainer, on untrusted bytes.
+
+An integer must be exact, though `2.0` passes for `2`. Where every expected result of a call is a list of one item, as
+in part of APPS, the item passes too.
+"""
 
 import json
 import math

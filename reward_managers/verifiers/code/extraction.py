@@ -1,4 +1,10 @@
-"""Finds the program in a rollout's replies."""
+"""Finds the program in a rollout's replies.
+
+It is the last block that looks whole. For tests that call a function, such a block defines it. For a script, it reads
+input and prints, or failing that prints and defines every name that it uses; in C++, it has `main`. Earlier blocks that
+define what it lacks are put before it, and if none is whole, the last one runs. A tagged block outranks an untagged
+one, and a reply without fences counts as untagged.
+"""
 
 import builtins
 import keyword

@@ -1,4 +1,8 @@
-"""Reads tests that are Python themselves, and decides which of their names may come from the program."""
+"""Reads tests that are Python themselves, and decides which of their names may come from the program.
+
+Built-ins, standard modules and the prompt's helpers, such as LeetCode's `ListNode`, come from a trusted place, and the
+other names from the program. A test that skips itself after a look at the program has failed.
+"""
 
 import ast
 import builtins

@@ -1,4 +1,8 @@
-"""Calls Reasoning Gym's scorers, in a worker process, and keeps them from running a model's text as Python."""
+"""Calls Reasoning Gym's scorers, in a worker process, and keeps them from running a model's text as Python.
+
+A scorer has its task's default configuration. Of those that would run the answer, the ones for lists read only
+literals, and the ones for formulas get only numbers, single letters, operators and the usual functions.
+"""
 
 import ast
 import json

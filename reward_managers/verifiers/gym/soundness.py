@@ -1,4 +1,14 @@
-"""Checks an answer that a task's own scorer pays in full, for the tasks whose scorers pay wrong ones too."""
+"""Checks an answer that a task's own scorer pays in full, for the tasks whose scorers pay wrong ones too.
+
+These get 0:
+
+- in any task, `nan`, or the right answer with more beside it, although `gsm_symbolic` allows a unit or the working;
+- in `countdown` and `puzzle24`, other numbers, `**` or `//`, or a result that is only near the target;
+- in `coin_flip`, `decimal_arithmetic`, `number_format`, `number_sorting`, `pool_matrix`, `rectangle_count` and
+  `time_intervals`, a value that is only near;
+- in `boxnet` and `rush_hour`, a move that is not allowed;
+- in `game_of_life_halting`, any text but `True` or `False`.
+"""
 
 import ast
 import operator

@@ -1,4 +1,30 @@
-"""Verifiable instructions, such as "use no commas": IFEval's, M-IFEval's, IFBench's and open-instruct's."""
+"""Verifiable instructions, such as "use no commas": IFEval's, M-IFEval's, IFBench's and open-instruct's.
+
+Rules are deterministic and download nothing. `<answer>` tags around a whole reply are not part of it. Text that a user
+would see beside the reply, such as that in forged tool tags, must follow the instructions too.
+
+Where an official checker is lax or random, a rule follows the instruction's meaning:
+
+- A missing argument is an error, and is not drawn at random. `letter_frequency` counts a sign such as `#`, and not a
+  random letter.
+- A keyword is plain text and a whole word. For `existence` and the frequencies it may end in `-s`, `-ed` or `-ing`, or
+  outside English in any three letters. `exclude_word_harder` finds it beside punctuation and in any case.
+- The language is CLD2's, from the first 20,000 characters, since langdetect is random. A reply without letters has
+  none, and `response_language` allows a quarter in another.
+- Sentences end at the stops of every script, with a rule for abbreviations and numbers, in place of NLTK's Punkt. ICU
+  splits Chinese, Japanese and Thai into words. M-IFEval's `nominal_ending` goes by a word's script, not by a tagger.
+- Commas, other punctuation and letters count in any script. Rules about a word's position or uniqueness ignore
+  punctuation, markup and case.
+- A form needs words: `[]`, a bare `P.S.`, a prompt repeated and not answered, and `NaN` as JSON all fail. A
+  postscript's marker starts a word.
+- `constrained_response` needs exactly one of its answers. `---`, `*italics*` and `-5` are no bullets, and `***bold***`
+  divides no paragraphs.
+- A palindrome has three or more characters, not all the same. `repeat_phrase` needs a changed word, not a comma.
+- `bigram_wrapping` and `square_brackets` need every word wrapped, but for an odd last one, and allow punctuation
+  outside. `sentence_hyphens` ignores a hyphen inside a word.
+- `copy_span_idx` accepts the span with or without its last index: the instruction includes it, and the official checker
+  does not.
+"""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""IFEval's 25 instructions. docs/instructions.md lists where they differ from the official checker."""
+"""IFEval's 25 instructions. The package's docstring lists where they differ from the official checker."""
 
 import json
 import re

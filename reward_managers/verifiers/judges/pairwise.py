@@ -1,4 +1,8 @@
-"""A judge that compares the rollouts of one prompt in pairs."""
+"""A judge that compares the rollouts of one prompt in pairs.
+
+Both orders are judged, so a judge that goes by position ranks nothing. Equal responses tie without a call. Past
+`max_calls`, each response meets as many others as it can, chosen by a hash of the texts, and at least two.
+"""
 
 import hashlib
 from collections import Counter

@@ -1,4 +1,9 @@
-"""Posts JSON to a service, with a connection pool, rate limits, replicas and retries. Its errors never show the key."""
+"""Posts JSON to a service, with a connection pool, rate limits, replicas and retries. Its errors never show the key.
+
+Each reward worker gets an equal share of the limits, and at least one connection. Verifiers with the same server and
+limits share one quota. `Retry-After` pauses all requests to a server, and one beyond the deadline fails the sample at
+once. When an outage outlasts a deadline, the queued samples fail together.
+"""
 
 import asyncio
 import json

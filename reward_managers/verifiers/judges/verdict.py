@@ -1,4 +1,8 @@
-"""Reads a judge's verdict by the user's pattern, in a way that a response cannot forge."""
+"""Reads a judge's verdict by the user's pattern, in a way that a response cannot forge.
+
+A verdict in the response gets a space inside, unless it is a bare word or number. Where the judge's last verdict may
+quote the response, the one before it counts too, and the worse for the response stands.
+"""
 
 import json
 import math

@@ -1,4 +1,23 @@
-"""When two values are the same answer. Every method takes the answer first and the ground truth second."""
+r"""When two values are the same answer. Every method takes the answer first and the ground truth second.
+
+Beyond the examples of docs/verifiers.md, with the answer on the left:
+
+- Numbers: `0.\overline{3}` = `1/3`; `3 million` = `3e6`; `1/3` ≠ `0.333`
+- Floats: `0.6666666667` = `2/3`; `3.3` = `3.3000000000000003`; `0.666666667` ≠ `2/3`
+- Units: `45^\circ` = `\pi/4`; `9 or more` ≠ `9`
+- Expressions: `n2^n` = `2^n n`; `n\pi` = `k\pi`; `\sqrt{2R^2}` = `R\sqrt2`; `\max(n, 2)` ≠ `n`
+- Equations: `f(x) = cx` = `f(x) = ax`; `2x = 9` ≠ `9`
+- Lists and sets: `9 or -9` = `\pm 9`
+- One value in two forms: `0.75` = `3/4 or 75\%`; `60^\circ or \pi/3` = `60`; `2` ≠ `2 or 3`
+- Intervals: `x \ne 0` = `\mathbb{R} \setminus \{0\}`
+- Matrices: `(4, 9)` = `\begin{pmatrix} 4 \\ 9 \end{pmatrix}`
+- Ratios, times: `4:6` = `2:3`; `18:30` = `6:30 pm`; `2:30` ≠ `1:15`
+- Choices, words: `B` = `\textbf{(B)} 9`; `\text{friday}` = `Friday`; `(A) or (B)` ≠ `B`
+- Other languages: `x² − ½` = `x^2 - 0.5`; `১৮` = `18`; `0{,}125` = `1/8`; `7万` = `70000`; `7 Millionen` ≠ `7`;
+  `6,25` ≠ `6.25`
+
+A decimal of 10 to 17 significant digits counts as a calculator's output, and equals the value that prints so.
+"""
 
 from collections.abc import Sequence
 from itertools import combinations

@@ -1,4 +1,8 @@
-"""Decides whether expressions are equal by evaluating them at fixed points, on a budget of work."""
+"""Decides whether expressions are equal by evaluating them at fixed points, on a budget of work.
+
+`n`, `k`, `m` and `N` are integers. `x`, `y`, `z`, `t` and Greek letters take either sign. Other letters are positive,
+unless the formula has an absolute value, a minimum or a maximum, or is not real there.
+"""
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence

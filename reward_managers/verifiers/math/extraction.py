@@ -1,4 +1,11 @@
-"""Chooses a response's final answer. Answers that it hedges between come back joined, as in `55 or 56`."""
+r"""Chooses a response's final answer. Answers that it hedges between come back joined, as in `55 or 56`.
+
+- A correction stands: `\boxed{6}. No, wait, 7.` answers 7. A later remark or supposition, such as `If order mattered,
+  the answer would be 14`, does not replace a box.
+- `\boxed{1/2} or 0.5` is one value, written twice.
+- `The least is \boxed{6}. The greatest is \boxed{7}.` answers 7, or `6, 7` where the ground truth has those two parts.
+- In `\boxed{7}\pi` and `2^{\boxed{7}}`, the box marks the part that was asked for.
+"""
 
 import re
 from itertools import islice

@@ -1,4 +1,10 @@
-"""Reduces a short answer to the words that matter, and compares two of them."""
+"""Reduces a short answer to the words that matter, and compares two of them.
+
+Case, articles, punctuation, spacing, accents and thousands separators do not matter. Nor does the difference between
+`seven` and `7`, up to twenty, or `March 4th` and `4 March`. Unlike in verl, `-40` and `40`, `3.5` and `35`, `C++` and
+`C`, and `vitamin A` and `vitamin` differ. In a substring, the last word may differ by a plural, a possessive, `-n` or
+`-ing`.
+"""
 
 import re
 import unicodedata

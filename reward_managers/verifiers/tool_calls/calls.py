@@ -1,4 +1,9 @@
-"""Finds the calls of a rollout, in tags or bare, and whatever sets out to be one. The ground truth has no say."""
+"""Finds the calls of a rollout, in tags or bare, and whatever sets out to be one. The ground truth has no say.
+
+A call without tags starts a line, or follows a colon or another call. `f(x) = 2x`, `P(X = 3)` and a program's own
+functions are prose. An unknown call tag, JSON after a bare name, and arguments for an offered tool in a sentence are
+malformed calls, so that an attempt is never paid as calling nothing.
+"""
 
 import builtins
 import re

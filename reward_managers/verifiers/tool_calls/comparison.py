@@ -1,4 +1,13 @@
-"""Compares the policy's calls with the expected ones, in any order."""
+"""Compares the policy's calls with the expected ones, in any order.
+
+For partial credit, each call is paired with an expected call of the same tool, and earns the share that is right of its
+name and arguments. The sum is divided by the number of calls made or expected, whichever is larger, so an extra guess
+costs marks.
+
+A tool `a.b` that the schemas offer as `a_b` is called by that name, and an expected null may be left out. With BFCL's
+accepted values, a `required` argument must be given even at its default, and an `integer` may not be written `2.0`.
+Unlike BFCL's checker, this takes `[1, 2]` for `[1.0, 2.0]`, and keeps a string's decimal point and minus sign.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Parses the text of a call, in JSON, Python, XML or a model family's own form. Nothing is run."""
+"""Parses the text of a call, in JSON, Python, XML or a model family's own form. Nothing is run.
+
+The families are Cohere, DeepSeek, Gemma, gpt-oss, Granite, Kimi, Llama, MiniMax, Mistral and Seed. In Python text, a
+variable or a formula stands for its own text, so `1 + 1` is not 2. JSON with single quotes earns nothing, because a
+server's parser would drop the call.
+"""
 
 import ast
 import json

@@ -1,4 +1,9 @@
-"""What a confined process does. Each task is named after its function here."""
+r"""What a confined process does. Each task is named after its function here.
+
+A script behaves as under plain `python`, with allowances for the data sets: `\r\n` in text input is read as `\n`,
+integers of any length convert to and from text, hashes are seeded alike on every run, and a script that compiles only
+as a function's body is run as one, since APPS's solutions exit by `return`.
+"""
 
 import ast
 import atexit
