@@ -27,8 +27,8 @@ from reward_managers.config import Options
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-OLD = "alarms answers api benchmarks calibrating-a-judge cli code daemon evidence failures integrations judges math"
-OLD += " moving-from-verl options prime recipes sql trainer versions watching"
+OLD = "alarms answers api benchmarks cli daemon evidence failures integrations"
+OLD += " moving-from-verl options prime recipes trainer versions watching"
 OLD_PAGES = [ROOT / f"docs/{name}.md" for name in OLD.split()]
 BLOCK = re.compile(
     r"(?P<not_run><!-- not run: [^\n]+ -->\s*?)?^(?P<indent> *)(?P<fence>```+)(?P<language>\w*)"

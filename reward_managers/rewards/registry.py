@@ -59,7 +59,7 @@ def verifier(
     """Register a function of a `Sample` as the verifier `name`, or one of `samples, verdicts` as a group reward.
 
     A verifier returns a number, a bool or a `Score`, and may be async. Its keyword-only parameters are its options.
-    "Write your own reward" in the manual describes the other arguments.
+    The guide "Write a reward" describes the other arguments.
     """
     if not isinstance(name, str):
         raise ConfigError('@verifier needs the name of the type, as in @verifier("brevity").')

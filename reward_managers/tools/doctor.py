@@ -150,7 +150,7 @@ def _sandbox(spec: Mapping[str, Any]) -> Finding:
     if problem := None if url else sandbox_problem(confined=not is_unsafe):
         return Finding("sandbox", "fault", problem)
     program, tests = "```python\nprint(2 * int(input()))\n```", {"inputs": ["2\n"], "outputs": ["4\n"]}
-    remedy = "docs/code.md says what the sandbox needs, and how to use a SandboxFusion server instead."
+    remedy = "docs/guides/code.md says what the sandbox needs, and how to use a SandboxFusion server instead."
     if url:
         remedy = f"Check that the SandboxFusion server at {url} is up."
     try:
@@ -243,7 +243,7 @@ def _judge(spec: Mapping[str, Any]) -> Finding:
     probe = {name: spec[name] for name in kept if spec.get(name) is not None}
     if spec.get("verdict"):  # a template asks for no JSON, so its server need not know how to give it
         probe["request"] = {**probe.get("request", {}), "response_format": None}
-    remedy = "Check that the server is up, and its url, model and api_key_env (docs/judges.md)."
+    remedy = "Check that the server is up, and its url, model and api_key_env (docs/guides/judges.md)."
     try:
         probe["model"] = probe.get("model") or _first_model(str(url))
         probe |= {"type": "judge" if is_chat else "reward_model", "retries": 0, "request_timeout": _SECONDS}

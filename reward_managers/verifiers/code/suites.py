@@ -78,7 +78,7 @@ class Problem:
 
 
 def read_problem(ground_truth: Any, columns: Mapping[str, Any] = {}, checker_protocol: str | None = None) -> Problem:
-    """Read a ground truth in any of the forms that docs/code.md lists, or raise `SampleFailure`."""
+    """Read a ground truth in any of the forms that docs/guides/code.md lists, or raise `SampleFailure`."""
     fields = read_fields(ground_truth, columns)
     checker = read_checker(fields, checker_protocol)
     suite = _read_suite(fields, checker)

@@ -95,7 +95,7 @@ def _build(cls: Any, config: DictConfig, tokenizer: Any, compute_score: Any, **o
     if config.reward_model.enable:
         raise ConfigError(
             "Before 0.7.1, +reward_manager= does not work with reward_model.enable=true. Serve the model, and score "
-            "with the `reward_model` verifier (docs/judges.md), or remove +reward_manager=."
+            "with the `reward_model` verifier (docs/guides/judges.md), or remove +reward_manager=."
         )
     configured = reward_kwargs(config)
     # verl repeats `reward_kwargs` as arguments. They are read from the config, where a stranger's key only warns.
