@@ -117,7 +117,7 @@ class TraceRecord(TypedDict, total=False):
 
 @with_config(_EXACT)
 class Record(TypedDict, total=False):
-    """One rollout. docs/daemon.md describes each field. Null means absent."""
+    """One rollout. docs/guides/watching.md describes each field. Null means absent."""
 
     rollout_id: Required[Annotated[_Name, Field(min_length=1)]]
     step: Required[_Count]

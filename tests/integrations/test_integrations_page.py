@@ -1,4 +1,4 @@
-"""Runs the examples in docs/integrations.md. test_vllm.py runs the one for vLLM."""
+"""Runs the examples in docs/guides/other-trainers.md. Those for vLLM and ms-swift run beside their own tests."""
 
 import re
 from pathlib import Path
@@ -7,8 +7,8 @@ import pytest
 
 pytestmark = pytest.mark.slow
 
-PAGE = (Path(__file__).parents[2] / "docs/integrations.md").read_text()
-CONFIGURED, INJECTED, ANY_ENGINE, _ = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+PAGE = (Path(__file__).parents[2] / "docs/guides/other-trainers.md").read_text()
+CONFIGURED, INJECTED, *_, ANY_ENGINE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
 @pytest.mark.trl

@@ -1,6 +1,7 @@
 """OpenRLHF's real client, ms-swift's real call of a reward, and slime's call shapes."""
 
 import asyncio
+import re
 from functools import partial
 
 import pytest
@@ -111,3 +112,13 @@ def test_swifts_earlier_turns_are_decoded_from_their_ids(tokenizer):
     assert swift_rewards(partial(SwiftReward, tokenizer=tokenizer), [row]) == [1]
     with pytest.raises(ConfigError, match="tokenizer="):
         swift_rewards(SwiftReward, [row])
+
+
+@pytest.mark.others
+def test_the_manuals_swift_plugin(tmp_path, monkeypatch, pytestconfig):
+    page = (pytestconfig.rootpath / "docs/guides/other-trainers.md").read_text("utf-8").partition("## ms-swift")[2]
+    (tmp_path / "reward.yaml").write_text("reward: {reward_kwargs: {verifiers: builtin}}")
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    rows = [swift_row(f"#### {answer}", solution="4") for answer in (4, 5)]
+    assert swift_rewards(names["orms"]["managed"], rows) == [1, -1]

@@ -169,7 +169,7 @@ def test_the_manuals_actor_also_when_it_is_full(cluster, tokenizer, tmp_path, py
 
     file = tmp_path / "reward.yaml"
     file.write_text("reward: {reward_kwargs: {verifiers: math}}")
-    page = (pytestconfig.rootpath / "docs/integrations.md").read_text()
+    page = (pytestconfig.rootpath / "docs/guides/other-trainers.md").read_text()
     *example, closing = re.search(r"```python\n(from vllm .*?)```", page, re.DOTALL)[1].splitlines()
     example = "\n".join(example).replace("num_gpus=1", "num_gpus=0").replace("reward.yaml", str(file))
     names = {"ray": ray, "engine": engine, "requests": [Request([5], "sums", "2")]}

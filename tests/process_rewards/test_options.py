@@ -13,7 +13,6 @@ from reward_managers.config.process_reward import ProcessRewardOptions
 from reward_managers.config.process_reward_checks import check_process_reward
 from reward_managers.config.start_checks import CheckAtStart
 from reward_managers.config.verl_keys import options_from_verl
-from tests.support.verl_runs import ROOT
 
 OPTIONS = "reward.reward_kwargs.process_reward"
 NO_LEDGER = "reward.reward_kwargs.ledger=null"
@@ -42,14 +41,9 @@ def test_the_defaults_are_the_published_ones():
     assert (options.normalize, options.accuracy_range) == (True, (0.2, 0.8))
 
 
-def test_the_recipe_and_the_manual_list_every_option(recipe):
+def test_the_recipe_lists_every_option(recipe):
     listed = OmegaConf.to_container(recipe.reward.reward_kwargs.process_reward)
     assert listed == ProcessRewardOptions(enable=True).model_dump(mode="json")
-    table = (ROOT / "docs/prime.md").read_text().partition("## Options")[2].partition("\n## ")[0]
-    names = [
-        name for key, value in listed.items() for name in ([f"{key}.{k}" for k in value] if key == "optim" else [key])
-    ]
-    assert re.findall(r"^\| `([\w.]+)`", table, re.MULTILINE) == names
 
 
 @pytest.mark.parametrize(

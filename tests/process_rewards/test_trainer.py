@@ -208,7 +208,7 @@ def test_the_manual_shows_a_rollouts_tokens_beside_their_rewards(first):
         assert rewards[-1] == 0
         assert len(rewards) == 1 or any(rewards)
 
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/prime.md").read_text(), re.DOTALL)[1]
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/guides/prime.md").read_text(), re.DOTALL)[1]
     command = [sys.executable, "-c", code.replace("20.jsonl", "3.jsonl")]
     lines = subprocess.run(command, cwd=first.folder, capture_output=True, text=True, check=True).stdout.splitlines()
     wrong = min(dumped, key=lambda record: record["label"])

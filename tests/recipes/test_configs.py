@@ -115,7 +115,7 @@ def test_a_run_that_cannot_work_is_refused_before_anything_starts(args, message,
 
 
 def test_the_commands_in_the_docs_compose():
-    text = (ROOT / "docs/recipes.md").read_text().replace("\\\n", " ")
+    text = (ROOT / "recipes/README.md").read_text().replace("\\\n", " ")
     commands = re.findall(r"^python -m recipes\.train (.*)", text, re.MULTILINE)
     assert len(commands) >= 4
     for command in commands:

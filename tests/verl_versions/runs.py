@@ -15,7 +15,7 @@ from tests.support.python_path import python_path
 
 HERE = Path(__file__).parent
 CHECKOUT = HERE.parents[1]
-MANUAL = (CHECKOUT / "docs/versions.md").read_text()
+MANUAL = (CHECKOUT / "docs/guides/verl.md").read_text()
 OLDER = [
     line.removeprefix("verl==")
     for line in (CHECKOUT / "requirements/verl-versions.txt").read_text().splitlines()
@@ -34,8 +34,8 @@ DATA = {
 
 
 def manual_block(number):
-    """Return one of the Python examples of docs/versions.md."""
-    return re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[number]
+    """Return one of the Python examples for older versions."""
+    return re.findall(r"```python\n(.*?)```", MANUAL.partition("## Older versions")[2], re.DOTALL)[number]
 
 
 def parts(version):

@@ -1,4 +1,4 @@
-"""Each cell of the table in docs/versions.md, on the version that it is about."""
+"""Each cell of the table in docs/guides/verl.md, on the version that it is about."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from tests.verl_versions import runs
 
 pytestmark = [pytest.mark.slow, pytest.mark.extended, pytest.mark.timeout(1200)]
 
-COLUMNS = ("word", "guards", "verifiers", "ledger", "turns", "group_reward", "exclude", "process_reward")
+COLUMNS = ("word", "group_reward", "exclude", "process_reward")
 TABLE = {
     version: dict(zip(COLUMNS, cells.split(" | "), strict=True))
     for version, cells in re.findall(r"^\| (\d\.\d+\.\d+) \| ([\w |]*) \|$", runs.MANUAL, re.MULTILINE)
@@ -21,10 +21,6 @@ each_version = pytest.mark.parametrize("version", runs.VERSIONS)
 @pytest.fixture
 def outcomes(launched, version):
     return launched(version)[1].result()
-
-
-def works(version):
-    return "recipe" if TABLE[version]["word"] == "stops" else "yes"
 
 
 def first_update(outcome, *keys):
@@ -45,7 +41,7 @@ def test_the_table_has_the_tested_versions():
 @each_version
 def test_the_word(outcomes, version):
     if TABLE[version]["word"] == "stops":
-        assert_stops(outcomes["contradiction"], f"is verl {version}", '"Older versions and forks" in docs/versions.md')
+        assert_stops(outcomes["contradiction"], f"is verl {version}", '"Older versions and forks" in docs/guides/verl')
     else:
         assert TABLE[version]["word"] == "yes"
         assert "=naive contradicts reward_manager=dapo" in outcomes["contradiction"]["error"]
@@ -56,7 +52,6 @@ def test_the_word(outcomes, version):
 @each_version
 def test_guards_and_deadlines_with_that_versions_keys(launched, outcomes, version):
     assert b"It runs in a thread" not in (launched(version)[0] / "log.txt").read_bytes()
-    assert TABLE[version]["guards"] == works(version)
     assert first_update(outcomes["guards"], "reward", "status") == {
         "#### 7": (2, "ok"),
         "#### 6": (0, "ok"),
@@ -70,7 +65,6 @@ def test_guards_and_deadlines_with_that_versions_keys(launched, outcomes, versio
 
 @each_version
 def test_verifiers(outcomes, version):
-    assert TABLE[version]["verifiers"] == works(version)
     assert outcomes["verifiers"]["error"] is None
     rows = first_update(outcomes["verifiers"], "score", "status")
     assert (rows["#### 7"], rows["#### 6"], rows["crash"]) == ((1, "ok"), (0, "ok"), (0, "error"))
@@ -85,7 +79,6 @@ def test_validation_votes_only_where_a_source_has_a_pred(outcomes, version):
 
 @each_version
 def test_turns_are_read_by_the_mask_and_paid_on_the_policys_tokens(outcomes, version):
-    assert TABLE[version]["turns"] == works(version)
     rows = first_update(outcomes["verifiers"], "score", "reward", "on_policy_tokens")
     assert rows["Ask. #### 7\nI give up."][0] == 0
     score, reward, on_policy_tokens = rows["#### 7\n #### 6\n"]
@@ -97,7 +90,6 @@ def test_turns_are_read_by_the_mask_and_paid_on_the_policys_tokens(outcomes, ver
 
 @each_version
 def test_the_ledger_and_its_counts(launched, outcomes, version):
-    assert TABLE[version]["ledger"] == works(version)
     rollouts = read_ledger(launched(version)[0] / "guards/ledger.db").rollouts()
     counts = Counter((rollout["split"], rollout["step"], rollout["status"]) for rollout in rollouts)
     assert sum(count for (_, step, _), count in counts.items() if step == 3) == 8

@@ -13,7 +13,11 @@ _FINISH_REASONS = ("stop", "length", "repetition", "abort", "error")
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One prompt, and what is needed to grade its samples. `step` and `attempt` are for the ledger."""
+    """One prompt, and what is needed to grade its samples.
+
+    `step`, `split` and `attempt` are for the ledger. A run that may resume asks the generator's `next_attempt()` once,
+    at its start, and puts the answer in every request.
+    """
 
     prompt_token_ids: Sequence[int]
     data_source: str
@@ -37,7 +41,11 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Completion:
-    """One sample. `finish_reason` is vLLM's: stop, length, repetition, abort or error."""
+    """One sample. `finish_reason` is vLLM's: stop, length, repetition, abort or error.
+
+    After `length`, `repetition` or `abort` it is scored as cut off, unless it ends in EOS. After `error` it is not
+    scored. Without tokens it is `empty`, except that after `stop` it gets its EOS.
+    """
 
     token_ids: Sequence[int]
     finish_reason: str
@@ -61,7 +69,12 @@ class Completion:
 
 @dataclass(frozen=True, slots=True)
 class ScoredGroup:
-    """A request's samples. `completions`, `reward_scores` and `verdicts` are in the same order."""
+    """A request's samples. `completions`, `reward_scores` and `verdicts` are in the same order.
+
+    An excluded sample's entry in `reward_scores` is the group's mean. `reward_metrics` has means over the group:
+    `objective/NAME_reward` and `objective/NAME_correct_rate` for `verifiable`, the source and each part; `reward/mean`,
+    `reward/COMPONENT` and `reward/status/STATUS`; `generation/stop_rate` and `generation/aborted_rate`.
+    """
 
     request: Request
     completions: list[Completion]

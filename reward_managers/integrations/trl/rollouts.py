@@ -52,6 +52,7 @@ class RolloutRewards:
     """Carries rewards from `rollout_func` to the trainer by itself, so a runtime that strips extra keys loses none.
 
     `fallback` is a number or a TRL reward function. It rewards the rows that would otherwise be an error.
+    They have the status `invalid` in the ledger.
     """
 
     def __init__(

@@ -43,7 +43,7 @@ class MissingName(ConfigError):
     def __str__(self) -> str:
         return (
             f"{self._needed_by} needs {self.name}, which is missing in this run on verl {version('verl')}. "
-            "Turn that off, or use a verl and a trainer that docs/trainer.md lists."
+            "Turn that off, or use a verl that docs/guides/verl.md lists, with one of its own trainers."
         )
 
 

@@ -68,7 +68,7 @@ class Verl:
             return None
         return (
             f"+reward_manager= needs verl 0.5.0 or later, and {self.folder} is verl {self.version}. Remove it, "
-            'and put the manager into your main_ppo with the recipe "Older versions and forks" in docs/versions.md.'
+            'and put the manager into your main_ppo as under "Older versions and forks" in docs/guides/verl.md.'
         )
 
 

@@ -1,6 +1,6 @@
 """The rules. Each asks for a change that is both large and far beyond the noise, and looks only backwards.
 
-docs/alarms.md gives the thresholds in words. After changing one, run `python -m benchmarks.alarms`.
+docs/guides/watching.md describes each. After changing a threshold, run `python -m benchmarks.alarms`.
 """
 
 import reprlib

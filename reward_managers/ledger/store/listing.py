@@ -59,7 +59,7 @@ class StepQuery(Settings):
 
 
 class RolloutQuery(StepQuery):
-    """Chooses rollouts, their order and a page of them. docs/daemon.md describes each parameter."""
+    """Chooses rollouts, their order and a page of them. docs/guides/watching.md describes each parameter."""
 
     max_step: Step | None = None
     status: StatusName | None = None

@@ -191,13 +191,13 @@ class RewardManager(OurManager):
         if self.scorer.groups.rewards:
             raise ConfigError(
                 "group_reward needs whole groups, but run_single gets one rollout, and our hook has not joined this "
-                "trainer. Use a trainer that docs/trainer.md lists, or call the manager on a batch with `uid`."
+                "trainer. Use one that docs/guides/other-trainers.md lists, or call the manager on a batch with `uid`."
             )
         asks_for_exclusion = options.exclude_failed is True or options.exclude_truncated
         if (asks_for_exclusion or options.ledger or _has_turns(columns)) and ORIGIN_COLUMN not in columns:
             self._should_have_hook = False
             logger.warning(
-                "Our hook has not joined this trainer (docs/trainer.md). Rows are only marked as `excluded` in the "
+                "Our hook has not joined this trainer (docs/guides/verl.md). Rows are only marked as `excluded` in the "
                 "extra info, a tool's output is known only by its tags, the trainer places each reward itself, and "
                 "a ledger gets no lost rollouts, and no steps unless the rows have `global_steps`."
             )

@@ -68,7 +68,7 @@ def _callers_config() -> DictConfig:
                 return value
     raise ConfigError(
         "+reward_manager= cannot see this trainer's config. Build the manager yourself, with the recipe "
-        '"Older versions and forks" in docs/versions.md.'
+        '"Older versions and forks" in docs/guides/verl.md.'
     )
 
 

@@ -66,7 +66,7 @@ def refuse_stages(options: Options) -> None:
     if names := turned_on(options):
         needs = ", and ".join(f"{name} needs verl {FIRST_VERSION_WITH[name]} or later" for name in names)
         raise ConfigError(
-            f"{needs}. Upgrade verl, or train without. docs/versions.md says what works on which version."
+            f"{needs}. Upgrade verl, or train without. docs/guides/verl.md says what works on which version."
         )
 
 
