@@ -14,6 +14,9 @@ from reward_managers.errors import ConfigError
 
 # On an agent loop worker.
 SCORE_ROLLOUT = "_compute_score"
+# On verl's tool loop.
+GENERATE_TURN = "_handle_generating_state"
+RUN_TOOLS = "_handle_processing_tools_state"
 # On a replay buffer.
 POLL = "_sync_metadata_from_transfer_queue"
 FILTER_GROUPS = "_dapo_filtered_keys"

@@ -86,8 +86,7 @@ class RewardManager(OurManager):
         # With a config, verl's trainer may yet take the ledger over.
         setup = Setup(parsed, compute_score, function_kwargs, self._penalizes_overlong, peers, nodes, config is None)
         self.scorer = Scorer.of(setup)
-        template = lookup(config, "actor_rollout_ref.model.custom_chat_template")
-        self._reader = SampleReader(tokenizer, self.scorer, template)
+        self._reader = SampleReader(tokenizer, self.scorer, config)
         self._length_limit = lookup(config, "actor_rollout_ref.rollout.response_length") or parsed.max_resp_len
         self._shown_in_loop: Counter[str] = Counter()
         self._origins: Origins | None = None

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from reward_managers.config.verl_keys import lookup
 from reward_managers.errors import InputError
+from reward_managers.integrations.verl.managers.cutoffs import Cutoffs
 from reward_managers.integrations.verl.managers.tensors import BatchTokens, Response
 from reward_managers.rewards.functions import source_name
 from reward_managers.rollouts.messages import prompt_text
@@ -24,11 +26,13 @@ class VerlCompat:
 
 
 class SampleReader:
-    """Reads samples as `scorer` needs them, with one tokenizer. `template` replaces its chat template."""
+    """Reads samples as `scorer` needs them, with one tokenizer. `config` is verl's, or None."""
 
-    def __init__(self, tokenizer: Any, scorer: Scorer, template: str | None = None) -> None:
+    def __init__(self, tokenizer: Any, scorer: Scorer, config: Any) -> None:
         self._scorer, options = scorer, scorer.options
+        template = lookup(config, "actor_rollout_ref.model.custom_chat_template")
         self.tokens = scorer.token_reader(tokenizer, template=template)
+        self._cutoffs = Cutoffs(config, tokenizer, self.tokens)
         eos_text = getattr(tokenizer, "eos_token", None)
         self._eos_text = eos_text if options.skip_special_tokens and isinstance(eos_text, str) else ""
 
@@ -76,6 +80,7 @@ class SampleReader:
                     sample.prompt = prompt
                 elif scorer.needs_prompt:
                     sample.read_error, sample.read_error_is_outside = f"decoding raised {prompt!r}", True
+        self._cutoffs.mark(samples, columns, tokens, responses)
         return samples
 
     def _prompts(self, columns: Mapping[str, Any], tokens: BatchTokens, rows: Sequence[int]) -> Sequence[Any]:

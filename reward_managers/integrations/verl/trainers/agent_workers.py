@@ -4,13 +4,14 @@ With the mask passed on from there, a rollout is scored once, as it ends, and ne
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import ray
 
 from reward_managers.integrations.verl import private_names
-from reward_managers.integrations.verl.managers.handoff import HANDOFF_KEY, MASK_COLUMN, mask_text
+from reward_managers.integrations.verl.managers.handoff import HANDOFF_KEY, MASK_COLUMN, STOP_COLUMN, mask_text
+from reward_managers.integrations.verl.trainers.stop_reasons import noting_stops, stop_reason
 
 INFO_KEY = "reward_managers_info"
 """Holds a rollout's extra info where verl would stack it by the keys of its first row."""
@@ -18,13 +19,13 @@ INFO_KEY = "reward_managers_info"
 
 @contextmanager
 def passing_masks(workers: Sequence[Any], hold_info: bool) -> Iterator[None]:
-    """Make each worker pass the `response_mask` to the manager, and keep the handoff out of the extra info."""
+    """Make each worker pass the mask and the stop reason to the manager, and keep the handoff out of the extra info."""
     ray.get([worker.__ray_call__.remote(join, hold_info) for worker in workers])
     try:
         yield
     finally:
         for worker in workers:
-            worker.__ray_call__.remote(delattr, private_names.SCORE_ROLLOUT)
+            worker.__ray_call__.remote(leave)
 
 
 def join(worker: Any, hold_info: bool) -> None:
@@ -35,7 +36,10 @@ def join(worker: Any, hold_info: bool) -> None:
     async def score(outputs: Any, *args: Any, kwargs: dict[str, Any], **named: Any) -> None:
         sequences = outputs if isinstance(outputs, list) else [outputs]
         last = sequences[-1]
-        await original(outputs, *args, kwargs={**kwargs, MASK_COLUMN: mask_text(last.response_mask)}, **named)
+        columns = {**kwargs, MASK_COLUMN: mask_text(last.response_mask)}
+        if reason := stop_reason(last.response_ids):
+            columns[STOP_COLUMN] = reason
+        await original(outputs, *args, kwargs=columns, **named)
         fields = last.extra_fields
         handoff = fields.get("reward_extra_info", {}).pop(HANDOFF_KEY, None)
         # An empty handoff says only that verl will put the reward on a tool's token.
@@ -44,4 +48,11 @@ def join(worker: Any, hold_info: bool) -> None:
         if hold_info:
             fields[INFO_KEY] = fields.pop("reward_extra_info", {})
 
-    setattr(worker, private_names.SCORE_ROLLOUT, score)
+    wraps = worker.reward_managers_wraps = ExitStack()
+    wraps.enter_context(noting_stops(worker))
+    wraps.enter_context(private_names.replaced(worker, private_names.SCORE_ROLLOUT, score))
+
+
+def leave(worker: Any) -> None:
+    """Undo `join`."""
+    worker.reward_managers_wraps.close()

@@ -1,0 +1,95 @@
+"""Finds the rollouts that were stopped before the response limit: by the model's context, or by the tool loop."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from reward_managers.config.verl_keys import lookup
+from reward_managers.integrations.verl.managers.handoff import MASK_COLUMN, OUT_OF_BUDGET, STOP_COLUMN
+from reward_managers.integrations.verl.managers.tensors import BatchTokens, Response
+from reward_managers.rollouts.tokens import TokenReader
+from reward_managers.types import Sample
+
+_STOPPED = ("length", "abort", "aborted")
+_TOOL_LOOP = "tool_agent"
+
+
+class Cutoffs:
+    """The limits of one run. `config` may be None."""
+
+    def __init__(self, config: Any, tokenizer: Any, reader: TokenReader) -> None:
+        rollout = lookup(config, "actor_rollout_ref.rollout")
+        context = lookup(rollout, "max_model_len") or _positions(lookup(config, "actor_rollout_ref.model"), tokenizer)
+        # SGLang keeps one position free.
+        self._context = context and context - (lookup(rollout, "name") in ("sglang", None))
+        self._default_loop = lookup(rollout, "agent.default_agent_loop")
+        self._runs_tools = lookup(rollout, "multi_turn.max_assistant_turns") != 1
+        self._reader = reader
+
+    def mark(
+        self, samples: list[Sample], columns: Mapping[str, Any], tokens: BatchTokens, responses: Mapping[int, Response]
+    ) -> None:
+        """Set `truncated` on each of these rows' samples that did not end by itself."""
+        told, agents = columns.get(STOP_COLUMN), columns.get("agent_name")
+        # Where the hook has watched the tool loop, there is nothing to infer.
+        infers = MASK_COLUMN not in columns and self._runs_tools
+        for sample, (row, response) in zip(samples, responses.items(), strict=True):
+            if sample.truncated or not sample.n_tokens:
+                continue
+            reason = None if told is None else told[row]
+            if self._reader.is_cut_off(response.ids, 1):
+                sample.truncated = self._engine_stopped(reason or _stated_reason(columns, row), tokens, row, sample)
+            if reason == OUT_OF_BUDGET:
+                sample.truncated = True
+            elif infers and (self._default_loop if agents is None else agents[row]) == _TOOL_LOOP:
+                sample.truncated = sample.truncated or _awaits_a_tool(sample)
+
+    def _engine_stopped(self, reason: Any, tokens: BatchTokens, row: int, sample: Sample) -> bool:
+        """Decide on a response without an end token. For vLLM, verl says `completed` also at a limit."""
+        if isinstance(reason, str) and reason in (*_STOPPED, "stop"):
+            return reason != "stop"
+        return bool(self._context) and tokens.prompt_length(row) + (sample.n_tokens or 0) >= self._context
+
+
+def _stated_reason(columns: Mapping[str, Any], row: int) -> Any:
+    """Return the `stop_reason` that a user's agent loop has put in its extra fields, which become a batch's columns."""
+    fields = columns["tool_extra_fields"][row] if "tool_extra_fields" in columns else None
+    if isinstance(fields, Mapping):
+        return fields.get("stop_reason")
+    return columns["stop_reason"][row] if "stop_reason" in columns else None
+
+
+def _awaits_a_tool(sample: Sample) -> bool:
+    """Tell whether the last turn has a call, which verl's loop answers unless it is malformed or a budget is spent."""
+    return any(_is_well_formed(call) for turn in sample.turns[-1:] for call in turn.tool_calls)
+
+
+def _is_well_formed(call: str) -> bool:
+    try:
+        parsed = json.loads(call)
+    except (ValueError, RecursionError):
+        return call.lstrip().startswith("<function=")
+    return isinstance(parsed, dict) and {"name", "arguments"} <= parsed.keys()
+
+
+def _positions(model: Any, tokenizer: Any) -> int | None:
+    """Return the model's `max_position_embeddings`, which verl takes for a `max_model_len` of null."""
+    described = [lookup(model, "override_config"), lookup(model, "override_config.model_config")]
+    names = (lookup(model, "hf_config_path"), lookup(model, "path"), getattr(tokenizer, "name_or_path", None))
+    described.append(
+        next(filter(None, (_model_config(name) for name in names if name and isinstance(name, str))), None)
+    )
+    keys = ("max_position_embeddings", "text_config.max_position_embeddings", "n_positions")
+    return next(filter(None, (lookup(settings, key) for settings in described for key in keys)), None)
+
+
+def _model_config(name: str) -> Any:
+    """Read `config.json` from a folder or from the hub's cache. None where this node has no such file."""
+    from transformers.utils import cached_file
+
+    try:
+        path = cached_file(str(Path(name).expanduser()), "config.json", local_files_only=True)
+    except (OSError, ValueError):
+        return None
+    return json.loads(Path(path).read_bytes()) if path else None
