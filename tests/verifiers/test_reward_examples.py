@@ -13,6 +13,7 @@ from omegaconf import OmegaConf, open_dict
 from reward_managers import Sample, Scorer, Status, audit_reward
 from reward_managers.cli.main import main
 from reward_managers.config.overrides import compose
+from reward_managers.rewards.registry import is_built_in, registered_types
 from tests.support.model_server import Reply, verdict
 
 ROOT = Path(__file__).parents[2]
@@ -118,6 +119,19 @@ def test_each_example_in_the_docs_rewards_a_right_answer(example, scorer_for, se
     ]
     results = scorer_for(None, **options).score(samples)
     assert [(result.status, result.score > 0.99) for result in results] == [(Status.OK, True)] * len(samples)
+
+
+def test_the_table_of_built_in_sources_is_complete():
+    listed = {
+        (name, source)
+        for name, cell in re.findall(r"^\| \[?`(\w+)`\S* \| (.*) \| [−\d]", DOCS, re.MULTILINE)
+        for source in re.findall("`(.*?)`", cell)
+    }
+    types = {name: target for name, target in registered_types().items() if is_built_in(target)}
+    served = {(name, source) for name, target in types.items() for source in target.declaration.sources}
+    unlisted = {source for _, source in served - listed}
+    assert all(source.startswith(("numina_", "searchR1_", "toy/")) for source in unlisted)
+    assert {pair for pair in listed - served if pair[0] in types} == {("math", "numina_")}
 
 
 def test_the_group_rewards_in_the_docs():
