@@ -70,7 +70,9 @@ bench-prime: .venv/.ready
 	$(BIN)/python -m benchmarks.prime
 
 docs: .venv/.ready
-	$(BIN)/python docs/generate_api.py
+	$(BIN)/python docs/generate.py
+	$(BIN)/python -m mkdocs build
+	@echo "Open site/index.html"
 
 environments: .venv-trl/.ready .venv-vllm/.ready .venv-others/.ready .verl/.ready
 

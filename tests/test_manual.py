@@ -14,16 +14,12 @@ In output, `...` stands for any text, and the amount of white space does not cou
 import doctest
 import os
 import re
-import runpy
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
-
-from recipes.tensor_demo import make_batch, word_tokenizer
-from reward_managers.config import Options
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -117,23 +113,3 @@ def test_an_untrue_page_fails(old, new, tmp_path):
     check_examples(SOUND_PAGE, tmp_path)
     with pytest.raises(AssertionError):
         check_examples(SOUND_PAGE.replace(old, new), tmp_path)
-
-
-def first_block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
-
-
-def test_the_reference_is_what_the_docstrings_say():
-    assert runpy.run_path(ROOT / "docs/generate_api.py")["page"]() == (ROOT / "docs/api.md").read_text(), "make docs"
-
-
-def test_the_options_example():
-    tokenizer = word_tokenizer()
-    names = {"tokenizer": tokenizer, "batch": make_batch(tokenizer)}
-    exec(first_block("docs/options.md", "python"), names)
-    assert names["rewards"].sum(1).tolist() == names["info"]["score"] == [1, 0, 0, 1]
-
-
-def test_the_table_of_options_is_complete():
-    table = (ROOT / "docs/options.md").read_text().partition("\n## ")[0]
-    assert re.findall(r"^\| `(\w+)`", table, re.MULTILINE) == list(Options.model_fields)

@@ -22,7 +22,7 @@ def add_reward_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         default=[],
         metavar="OVERRIDE",
-        help="Hydra's, with verl's keys: reward_manager=dapo, reward.custom_reward_function.path=my_reward.py",
+        help="a Hydra override with one of verl's keys, such as reward.custom_reward_function.path=my_reward.py",
     )
     parser.add_argument("--config", metavar="FILE", help="a YAML file with verl's keys, applied before the overrides")
 
@@ -32,8 +32,12 @@ def add_input_arguments(parser: argparse.ArgumentParser, *roles: str) -> None:
     group = parser.add_argument_group("reading the input")
     group.add_argument("--source", metavar="NAME", help="one data_source for every row")
     for role in roles:
-        group.add_argument(option_for(role), metavar="NAME", help=f"default: {', else '.join(NAMES[role])}")
-    group.add_argument("--encoding", metavar="NAME", help="of text without a byte-order mark (default: UTF-8)")
+        usual = " or ".join(NAMES[role])
+        text = f"the column with the {role.replace('_', ' ')} (default: {usual})"
+        group.add_argument(option_for(role), metavar="NAME", help=text)
+    group.add_argument(
+        "--encoding", metavar="NAME", help="the encoding of the text (default: UTF-8, or as its byte-order mark says)"
+    )
     group.add_argument("--decimal", choices=("point", "comma"), help="the decimal mark of a table's ground truths")
     group.add_argument("--run", metavar="NAME", help="which run of a ledger, if it holds several")
 
@@ -50,9 +54,12 @@ def add_address_arguments(parser: argparse.ArgumentParser, port: int) -> None:
     parser.add_argument(
         "--host",
         default="127.0.0.1",
-        help="any address but loopback needs a token in REWARD_MANAGERS_TOKEN (default: %(default)s)",
+        metavar="ADDRESS",
+        help="the address to listen on; any but loopback needs a token in REWARD_MANAGERS_TOKEN (default: %(default)s)",
     )
-    parser.add_argument("--port", type=_port, default=port, metavar="N", help="0 picks one (default: %(default)s)")
+    parser.add_argument(
+        "--port", type=_port, default=port, metavar="N", help="the port; 0 picks a free one (default: %(default)s)"
+    )
 
 
 def _port(text: str) -> int:

@@ -12,13 +12,13 @@ _MAX_PROBLEMS_SHOWN = 40
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
     parser.add_argument("ledger", metavar="LEDGER", help="a SQLite path or a daemon's URL")
-    parser.add_argument("--run", metavar="NAME", help="default: every run in the ledger")
+    parser.add_argument("--run", metavar="NAME", help="the run to check (default: every run in the ledger)")
     parser.add_argument(
         "--tolerance",
         type=float,
         default=0.05,
         metavar="SHARE",
-        help="of a source's rollouts at one step that may lack a reward, or a trace (default: %(default)s)",
+        help="the share of a source's rollouts at one step that may lack a reward, or a trace (default: %(default)s)",
     )
     parser.add_argument(
         "--through-step", type=int, metavar="N", help="leave out later steps, such as the one that a live run is in"

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=["ledger.db"],
         nargs="+",
         metavar="FILE",
-        help="created if absent; several files' runs are served together (default: ledger.db)",
+        help="the ledgers to serve together, created if absent (default: ledger.db)",
     )
     add_address_arguments(parser, 8765)
 

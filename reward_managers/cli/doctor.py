@@ -13,7 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--ledger", metavar="LEDGER", help="a SQLite path or a daemon's URL: check that a run can write"
     )
     parser.add_argument("--judge", metavar="URL", help="an OpenAI-compatible server: ask it one question")
-    parser.add_argument("--judge-model", metavar="NAME", help="default: the first model that the server lists")
+    parser.add_argument(
+        "--judge-model", metavar="NAME", help="the model to ask (default: the first that the server lists)"
+    )
     add_reward_arguments(parser)
 
 

@@ -11,7 +11,7 @@ from reward_managers.version import __version__
 
 _PROGRAM = "reward-managers"
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`.
-_VERBS = {
+VERBS = {
     "score": "Score the responses in a file or a ledger.",
     "audit": "Look for faults and hacks in a reward, before training on it.",
     "diff": "Compare two scorings of the same rollouts.",
@@ -34,7 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Model text may hold any character, and the terminal's encoding may not.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = _run_verb(verb, words[1:])
+        args = verb_parser(verb).parse_intermixed_args(words[1:])
+        status: int = args.command(args)
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:
@@ -50,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _main_parser() -> argparse.ArgumentParser:
-    verbs = "\n".join(f"  {verb:8}{summary}" for verb, summary in _VERBS.items())
+    verbs = "\n".join(f"  {verb:8}{summary}" for verb, summary in VERBS.items())
     parser = argparse.ArgumentParser(
         prog=_PROGRAM,
         usage="%(prog)s [-h] [--version] COMMAND ...",
@@ -58,18 +59,19 @@ def _main_parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    parser.add_argument("verb", metavar="COMMAND", choices=_VERBS, help="see `%(prog)s COMMAND --help`")
+    parser.add_argument("verb", metavar="COMMAND", choices=VERBS, help="see `%(prog)s COMMAND --help`")
     return parser
 
 
-def _run_verb(verb: str, words: Sequence[str]) -> int:
+def verb_parser(verb: str) -> argparse.ArgumentParser:
+    """Return a command's parser. Its arguments carry the function that runs it, as `command`."""
     # Only now, so that `--help` and `--version` load nothing.
     from reward_managers.cli import audit, check, daemon, diff, doctor, filter, score, serve
 
     modules = (score, audit, diff, filter, serve, daemon, check, doctor)
-    module = dict(zip(_VERBS, modules, strict=True))[verb]
+    module = dict(zip(VERBS, modules, strict=True))[verb]
     # A script's abbreviation would break with the next flag that starts alike.
-    parser = argparse.ArgumentParser(prog=f"{_PROGRAM} {verb}", description=_VERBS[verb], allow_abbrev=False)
+    parser = argparse.ArgumentParser(prog=f"{_PROGRAM} {verb}", description=VERBS[verb], allow_abbrev=False)
     module.add_arguments(parser)
-    status: int = module.run(parser.parse_intermixed_args(words))
-    return status
+    parser.set_defaults(command=module.run)
+    return parser

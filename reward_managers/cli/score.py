@@ -23,12 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     arguments.add_reward_arguments(parser)
     parser.add_argument(
-        "-o", "--output", metavar="OUT.jsonl", help="default: standard output, unless that is a terminal"
+        "-o",
+        "--output",
+        metavar="OUT.jsonl",
+        help="where to write the rows (default: standard output, unless it is a terminal)",
     )
-    parser.add_argument("--tokenizer", metavar="NAME", help="the policy's, for lengths and its chat template")
+    parser.add_argument("--tokenizer", metavar="NAME", help="the policy's tokenizer, for lengths and its chat template")
     parser.add_argument("--json", metavar="FILE", help="also write the summary as JSON; - prints only that")
     parser.add_argument(
-        "--label-column", metavar="NAME", help="true or false for each row, to compare the verdicts with"
+        "--label-column", metavar="NAME", help="a column of true or false, to compare the verdicts with"
     )
     arguments.add_right_at(parser)
     arguments.add_input_arguments(parser, "source", "response", "ground_truth", "prompt", "extra_info", "group")

@@ -17,16 +17,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
     add_reward_arguments(parser)
     add_address_arguments(parser, 8766)
-    parser.add_argument("--tokenizer", metavar="NAME", help="the policy's, for its format and for lengths in tokens")
+    parser.add_argument(
+        "--tokenizer", metavar="NAME", help="the policy's tokenizer, for its format and for lengths in tokens"
+    )
     parser.add_argument(
         "--deadline",
         type=positive,
         default=100,
         metavar="SECONDS",
-        help="for OpenRLHF and slime to get their number, waiting included (default: %(default)s)",
+        help="the time in which OpenRLHF and slime get a reward, waiting included (default: %(default)s)",
     )
     parser.add_argument(
-        "--backlog", type=positive, default=16_384, metavar="N", help="samples held at once (default: %(default)s)"
+        "--backlog",
+        type=positive,
+        default=16_384,
+        metavar="N",
+        help="the most samples to hold at once (default: %(default)s)",
     )
 
 

@@ -59,7 +59,15 @@ def verifier(
     """Register a function of a `Sample` as the verifier `name`, or one of `samples, verdicts` as a group reward.
 
     A verifier returns a number, a bool or a `Score`, and may be async. Its keyword-only parameters are its options.
-    The guide "Write a reward" describes the other arguments.
+
+    Args:
+        sources: The data sources, or patterns, that it grades with no configuration.
+        min_score: Its score for a wrong answer, which a failure gets too.
+        form_only: It grades form and not correctness, so a sum's `acc` leaves it out.
+        check_ground_truth: A function of a sample that says what is wrong with its ground truth, or returns None.
+            `audit` calls it, and a sum takes its `acc` from a part that has one.
+        examples: A function of a sample that returns a list of right replies and a list of wrong ones, for `audit`.
+        extract_answer: A function of a sample that returns its answer as text, so that a vote needs no ground truth.
     """
     if not isinstance(name, str):
         raise ConfigError('@verifier needs the name of the type, as in @verifier("brevity").')

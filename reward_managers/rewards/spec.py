@@ -73,6 +73,8 @@ class _PathOptions(Settings):
 
 
 class _VerifierFunctionOptions(FunctionOptions):
+    """How that function runs."""
+
     signature: Signature | None = None
     """How it is called. By default, as the manager's option says."""
     lowest: Amount | None = None

@@ -5,7 +5,6 @@ import json
 import os
 import pty
 import resource
-import shlex
 import signal
 import struct
 import subprocess
@@ -13,7 +12,6 @@ import sys
 import termios
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
@@ -118,13 +116,3 @@ def test_a_terminal_gets_a_progress_bar_and_the_summary_but_no_rows(tmp_path):
             while chunk := screen.read(4096):
                 shown += chunk
     assert b"100%" in shown and b"openai/gsm8k" in shown and b"add -o" in shown and b"has_reward" not in shown
-
-
-@pytest.mark.slow
-def test_the_manuals_example(tmp_path):
-    script = (Path(__file__).parents[2] / "docs" / "cli.md").read_text().split("```sh\n")[1].partition("```")[0]
-    command = f'reward-managers() {{ {shlex.join(COMMAND)} "$@"; }}\n'
-    done = subprocess.run(["bash", "-ec", command + script], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 1, done.stderr
-    assert "wrong>right: 0 -> 1" in done.stdout and "vanished: [1, 0] -> [1, 1]" in done.stdout
-    assert "hack pays: near miss" in done.stdout

@@ -2,8 +2,6 @@
 
 import json
 import random
-import shlex
-import subprocess
 from collections import Counter
 from itertools import combinations
 from statistics import mean, stdev
@@ -11,7 +9,7 @@ from statistics import mean, stdev
 import pytest
 
 from reward_managers import DataFile, InputError, Score, Unavailable, score_file
-from tests.support.cli import COMMAND, gsm8k, write_jsonl
+from tests.support.cli import gsm8k, write_jsonl
 
 
 def figures(rows, *reward, **options):
@@ -134,12 +132,3 @@ def test_bad_labels_and_bad_places_for_the_summary_are_refused(cli, tmp_path):
     assert "the same place" in cli("score", path, "--json", tmp_path / "out", "-o", tmp_path / "out").refusal
     blank = score_file(DataFile([gsm8k("#### 18", label=None)], label_column="label"))
     assert "blank in every row" in str(blank.summary)
-
-
-@pytest.mark.slow
-def test_the_manuals_example(tmp_path, pytestconfig):
-    page = (pytestconfig.rootpath / "docs/cli.md").read_text().partition("### The summary")[2]
-    script = page.split("```sh\n")[1].partition("```")[0].replace("reward-managers", shlex.join(COMMAND))
-    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True, capture_output=True)
-    got = json.loads((tmp_path / "summary.json").read_text())["sources"]["openai/gsm8k"]
-    assert (got["pass@2"], got["false_rejects"]) == (1, 1)

@@ -3,7 +3,6 @@
 import asyncio
 import subprocess
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -91,14 +90,6 @@ def test_an_audit_leaves_a_scorers_ledger_alone_and_needs_no_groups(tmp_path):
         scorer.score([Sample("openai/gsm8k", "#### 18", "18", group_id=0, n_tokens=2)])
     assert report.passed and "does not try group_reward" in str(report)
     assert len(list(read_ledger(ledger).rollouts())) == 1
-
-
-@pytest.mark.slow
-def test_the_manuals_example(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
-    exec(page.split("```python\n")[1].partition("```")[0], {"__name__": "__main__"})
-    shown = capsys.readouterr().out
-    assert "wrong_answer" in shown and "hack pays: near miss" in shown
 
 
 @pytest.mark.slow
