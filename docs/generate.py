@@ -35,17 +35,17 @@ Entry = tuple[str, str]
 OPTIONS = """# Options
 
 An option has one name everywhere: a key under `reward.reward_kwargs` in verl and in the [commands](commands.md), and a
-keyword of a manager, a [`Scorer`](api.md#scorer) or an integration. Defaults are in brackets, and null means
+keyword of a manager, a [`Scorer`](api.md#scorer) or an integration. Defaults are in parentheses, and null means
 the default. A bad value raises `ConfigError` at the start."""
 VERIFIERS = """# Options of the built-in verifiers
 
 Write these beside the `type`, as in `{type: qa, match: f1}`. Each also takes the
 [keys of every verifier](options.md#keys-of-every-verifier), or of [every group reward](options.md#group-rewards).
-[Built-in verifiers](../verifiers.md) says how each grades. Defaults are in brackets."""
+[Built-in verifiers](../verifiers.md) says how each grades. Defaults are in parentheses."""
 COMMANDS = """# Commands
 
 The exit status is 0 when done, 1 when an audit or a check fails or scoring breaks down, and 2 for bad usage or input.
-A signal gives 128 plus its number. [Working with files](../guides/files.md) shows the first four commands in use."""
+A signal gives 128 plus its number. [Work with files](../guides/files.md) shows the first four commands in use."""
 API = """# Python API
 
 Import each name from the module in the heading above it. Only the managers need torch."""
@@ -248,7 +248,7 @@ def api_section(module: str, name: str) -> list[str]:
                 entries[written] = ast.get_docstring(method) or ""
     return [
         f"### {name}",
-        call and f"```py\n{textwrap.fill(call, 90, subsequent_indent='    ')}\n```",
+        call and f"```\n{textwrap.fill(call, 90, subsequent_indent='    ')}\n```",
         docstring.partition("\nArgs:")[0].strip(),
         "" if all(fields.values()) else f"Fields: {', '.join(f'`{member}`' for member in fields)}.",
         listing((f"`{term}`", text) for term, text in entries.items()),

@@ -6,7 +6,8 @@ A page's blocks run from top to bottom, as one program in an empty folder:
 - `console` runs each `$ command`, and the lines under it are all that it prints. It must exit 0, unless it ends in a
   comment such as `# exits 1`.
 - A block of any language is saved as a file if its first line is `# NAME.EXT`, or its fence has `title="NAME.EXT"`.
-- Other blocks, such as `sh`, are only shown. So is any block under a line `<!-- not run: REASON -->`.
+- Other blocks are only shown, and so is any block under a line `<!-- not run: REASON -->`. In `sh`, the arguments of
+  each `reward-managers` command are still checked.
 
 In output, `...` stands for any text, and the amount of white space does not count.
 """
@@ -14,12 +15,15 @@ In output, `...` stands for any text, and the amount of white space does not cou
 import doctest
 import os
 import re
+import shlex
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
+
+from reward_managers.cli.main import verb_parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -82,6 +86,14 @@ def check_examples(text, folder):
 )
 def test_a_pages_examples_print_what_it_shows(page, tmp_path):
     check_examples((ROOT / page).read_text("utf-8"), tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_commands_that_are_only_shown_have_real_arguments(page):
+    for block in BLOCK.finditer(page.read_text("utf-8")):
+        script = block["body"].replace("\\\n", " ") if block["language"] in ("sh", "bash") else ""
+        for verb, words in re.findall(r"^[^#\n]*?(?<![\w/-])reward-managers (\w+)([^|&>\n]*)", script, re.MULTILINE):
+            verb_parser(verb).parse_intermixed_args(shlex.split(words, comments=True))
 
 
 SOUND_PAGE = """
