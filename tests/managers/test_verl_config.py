@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -51,6 +52,15 @@ def stock_config(*overrides):
 
 def custom(file):
     return f"reward.custom_reward_function.path={file}", "+reward.custom_reward_function.reward_kwargs.scale=0.5"
+
+
+def test_the_guides_command_merges_a_reward_file(tmp_path, pytestconfig):
+    page = (pytestconfig.rootpath / "docs/guides/verl.md").read_text("utf-8")
+    overrides = re.search(r"main_ppo \.\.\. (.*) --config-dir \.", page)[1].split()
+    (tmp_path / "rewards").mkdir()
+    (tmp_path / "rewards/mine.yaml").write_text("reward: {reward_kwargs: {verifiers: {quiz: choice}}}")
+    reward = stock_config(*overrides, f"hydra.searchpath=['file://{tmp_path}']").reward
+    assert (reward.reward_manager.name, reward.reward_kwargs.verifiers) == ("dapo", {"quiz": "choice"})
 
 
 @pytest.mark.parametrize("name", MANAGERS)
