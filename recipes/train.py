@@ -26,7 +26,7 @@ from reward_managers.integrations.verl.trainers.checks import check_config
 from reward_managers.ledger.client import Recorder
 from reward_managers.scoring.scorer import DEFAULT_RUN
 
-RECIPES = ("grpo", "ppo", "dapo", "prime", "ttrl", "tools", "rubric")
+RECIPES = ("grpo", "ppo", "dapo", "prime", "gdpo", "ttrl", "tools", "rubric")
 CONFIG_DIR = Path(__file__).resolve().parent / "config"
 INTERRUPTED = 130
 # The module that writes each CPU task's model and data.

@@ -36,10 +36,10 @@ class RewardManagersSource(packaged.ImportlibResourcesConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         """Load one of our configs, and add what an older verl needs to a member of the group."""
         loaded = super().load_config(config_path)
-        group, _, manager = config_path.removesuffix(".yaml").partition("/")
-        if group == "reward_manager":
+        if config_path.startswith("reward_manager/"):
             from reward_managers.integrations.verl.old.selected import keys_to_select
             from reward_managers.integrations.verl.versions import find_verl
 
+            manager = OmegaConf.select(loaded.config, "reward.reward_manager.module.path").rpartition(".")[2]
             loaded.config = OmegaConf.merge(loaded.config, keys_to_select(manager, find_verl(self._primary)))
         return loaded

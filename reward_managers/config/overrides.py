@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from reward_managers.config import Options, suggestion
-from reward_managers.config.verl_keys import KWARGS, MANAGER_NAMES, check_name_against_group, lookup
+from reward_managers.config.verl_keys import GDPO_MANAGER, KWARGS, MANAGER_NAMES, check_name_against_group, lookup
 from reward_managers.errors import ConfigError
 
 _CONFIGS = "reward_managers_configs"
@@ -120,7 +120,7 @@ def _with_prefix(override: str) -> str:
     if not equals:
         raise ConfigError(f"{override!r} is not an override of the form key=value.")
     if key == "reward_manager":
-        if value not in MANAGER_NAMES:
+        if value not in (*MANAGER_NAMES, GDPO_MANAGER):
             hint = suggestion(value, MANAGER_NAMES)
             raise ConfigError(f"reward_manager must be one of {', '.join(MANAGER_NAMES)}, not {value!r}.{hint}")
         return bare

@@ -5,6 +5,7 @@ from typing import Any
 
 from hydra.experimental.callback import Callback
 
+from reward_managers.config.gdpo import gdpo_keys
 from reward_managers.config.process_reward_checks import check_process_reward
 from reward_managers.config.verl_keys import KWARGS, lookup, options_from_verl, refuse_replaced_kwargs, reward_kwargs
 from reward_managers.config.verl_releases import refuse_edited_files
@@ -18,12 +19,13 @@ class CheckAtStart(Callback):
     """The Hydra callback that each member of the `reward_manager` group adds."""
 
     def on_job_start(self, config: Any, task_function: Any = None, **_: Any) -> None:
-        """End the program if verl would erase options, if its reward was edited, or if `process_reward` cannot work."""
+        """End the program if verl would erase options, its reward was edited, or PRIME or GDPO cannot work."""
         try:
             if _MOVES_KEYS in (lookup(task_function, "__code__.co_names") or ()):
                 refuse_replaced_kwargs(config)
             if lookup(config, f"{KWARGS}.process_reward") is not None:
                 check_process_reward(config, options_from_verl(config, {}))
+            gdpo_keys(config)
             has_function = any(lookup(config, f"{key}custom_reward_function.path") for key in ("", "reward."))
             if (
                 not has_function

@@ -12,6 +12,8 @@ from reward_managers.errors import ConfigError
 logger = logging.getLogger(__name__)
 
 MANAGER_NAMES = ("naive", "dapo", "prime")
+# verl's manager of this name only adds a key to `extra_info`, which any of ours can do.
+GDPO_MANAGER = "gdpo"
 KWARGS = "reward.reward_kwargs"
 # Where `+reward_manager=` leaves its choice in the config of an older verl.
 SELECTED_KEY = "reward_managers"
@@ -108,6 +110,9 @@ def options_from_config(config: Any, given: Mapping[str, Any]) -> Options:
 def manager_name(config: Any) -> str:
     """Return the manager that a config names."""
     name: str = lookup(config, "reward.reward_manager.name") or "naive"
+    if name == GDPO_MANAGER:
+        group = str(lookup(config, "reward.reward_manager.module.path")).rpartition(".")[2]
+        name = group if group in MANAGER_NAMES else "naive"
     if name not in MANAGER_NAMES:
         raise ConfigError(f"reward.reward_manager.name must be one of {', '.join(MANAGER_NAMES)}, not {name!r}.")
     return name
@@ -115,5 +120,5 @@ def manager_name(config: Any) -> str:
 
 def check_name_against_group(name: str, group: str, key: str = "reward.reward_manager.name") -> None:
     """Refuse a manager's name that differs from the `reward_manager` group's."""
-    if name != group:
+    if name not in (group, GDPO_MANAGER):
         raise ConfigError(f"{key}={name} contradicts reward_manager={group}. Remove one of them.")

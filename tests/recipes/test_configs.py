@@ -27,6 +27,7 @@ def in_a_folder_of_its_own(tmp_path, monkeypatch):
     ("recipe", "profile", "manager"),
     [
         *product(["grpo", "ppo", "dapo"], ["gpu", "cpu"], MANAGERS),
+        ("gdpo", "cpu", "naive"),
         ("ttrl", "cpu", "naive"),
         ("tools", "cpu", "naive"),
         ("rubric", "cpu", "naive"),

@@ -27,6 +27,9 @@ UPDATE_CRITIC = "_update_critic"
 SAVE_CHECKPOINT = "_save_checkpoint"
 # In `RayPPOTrainer`'s module.
 ADVANTAGE_FUNCTION = "compute_advantage"
+# In the v1 trainer's module, and in `core_algos`.
+QUEUE_ADVANTAGE_FUNCTION = "compute_advantage_for_multi_trajectories"
+ESTIMATORS = "ADV_ESTIMATOR_REGISTRY"
 # On a worker group.
 DATA_PARALLEL_RANKS = "_query_dispatch_info"
 # On the fully-async rollouter.

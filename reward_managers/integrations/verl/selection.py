@@ -22,4 +22,4 @@ def manager_class(group: str, name: str) -> type:
     check_name_against_group(name, group)
     refuse_sync_trainer()
     install()
-    return MANAGERS[name]
+    return MANAGERS[group]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 import torch
 
 from reward_managers.config import Options
+from reward_managers.config.gdpo import gdpo_keys
 from reward_managers.config.verl_keys import lookup, options_from_verl
 from reward_managers.config.verl_releases import refuse_edited_files
 from reward_managers.display import printable
@@ -27,6 +28,7 @@ from reward_managers.integrations.verl.managers.samples import SampleReader, Ver
 from reward_managers.integrations.verl.managers.tensors import BatchTokens
 from reward_managers.rewards.functions import is_verl_default
 from reward_managers.rewards.results import read_result
+from reward_managers.scoring.components import COMPONENTS_KEY, components_text
 from reward_managers.scoring.scorer import RewardFunction, Scorer, Setup
 from reward_managers.types import FAILED, Extra, Sample, Status, Verdict
 
@@ -87,6 +89,7 @@ class RewardManager(OurManager):
         setup = Setup(parsed, compute_score, function_kwargs, self._penalizes_overlong, peers, nodes, config is None)
         self.scorer = Scorer.of(setup)
         self._reader = SampleReader(tokenizer, self.scorer, config)
+        self._gdpo_keys = gdpo_keys(config)
         self._length_limit = lookup(config, "actor_rollout_ref.rollout.response_length") or parsed.max_resp_len
         self._shown_in_loop: Counter[str] = Counter()
         self._origins: Origins | None = None
@@ -139,6 +142,8 @@ class RewardManager(OurManager):
         info = self.scorer.extra_info.of_rollout(verdict)
         if self.scorer.options.num_examine:
             self._show(self._shown_in_loop, sample, verdict, tokens, row, info)
+        if self._gdpo_keys is not None:
+            info[COMPONENTS_KEY] = components_text(self.scorer, verdict, self._gdpo_keys, info)
         if is_joined and (handoff := self._handoff(sample, verdict)):
             return {"reward_score": verdict.reward, "reward_extra_info": {**info, HANDOFF_KEY: handoff.pack()}}
         return {"reward_score": verdict.reward, "reward_extra_info": info}

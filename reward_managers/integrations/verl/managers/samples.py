@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from reward_managers.config.gdpo import experiment_for_function
 from reward_managers.config.verl_keys import lookup
 from reward_managers.errors import InputError
 from reward_managers.integrations.verl.managers.cutoffs import Cutoffs
@@ -33,6 +34,7 @@ class SampleReader:
         template = lookup(config, "actor_rollout_ref.model.custom_chat_template")
         self.tokens = scorer.token_reader(tokenizer, template=template)
         self._cutoffs = Cutoffs(config, tokenizer, self.tokens)
+        self._experiment = experiment_for_function(config)
         eos_text = getattr(tokenizer, "eos_token", None)
         self._eos_text = eos_text if options.skip_special_tokens and isinstance(eos_text, str) else ""
 
@@ -62,6 +64,8 @@ class SampleReader:
         for row, reading, info in zip(rows, readings, _extra_infos(columns, rows, compat), strict=True):
             if type(source := sources[row]) is not str:
                 source = source_name(source)
+            if self._experiment is not None and isinstance(info, dict):
+                info["experiment_name"] = self._experiment
             sample = Sample.from_reading(reading, source, None, info)
             sample.markers, sample.step = markers, step if steps is None else int(steps[row])
             if groups is not None:

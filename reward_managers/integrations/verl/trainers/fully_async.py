@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from reward_managers.config.gdpo import gdpo_keys
+from reward_managers.errors import ConfigError
 from reward_managers.integrations.verl import private_names
 from reward_managers.integrations.verl.trainers.joined_run import JoinedRun, selects_us
 
@@ -47,6 +49,8 @@ def wrap_rollouter(cls: Any) -> None:
 
 
 def _join(rollouter: Any) -> None:
+    if gdpo_keys(rollouter.config) is not None:
+        raise ConfigError("GDPO cannot work in verl's fully-async trainer. Use trainer.v1.trainer_mode=separate_async.")
     run = JoinedRun(rollouter, rollouter.async_rollout_manager)
     run.exclusion.give_up("in verl's fully-async trainer, which computes advantages in another process")
     stack = ExitStack()

@@ -26,6 +26,7 @@ from reward_managers.integrations.verl.trainers.agent_workers import passing_mas
 from reward_managers.integrations.verl.trainers.checks import check_config, refuse
 from reward_managers.integrations.verl.trainers.ended_groups import TrainerGroupStage
 from reward_managers.integrations.verl.trainers.exclusion import Exclusion
+from reward_managers.integrations.verl.trainers.gdpo import estimating_gdpo
 from reward_managers.integrations.verl.trainers.padded_batches import PaddedStages
 from reward_managers.integrations.verl.trainers.reward_workers import RewardWorkers
 from reward_managers.scoring.scorer import Scorer
@@ -87,6 +88,7 @@ class JoinedRun:
         """Do all that `scoring` does, and wrap the trainer's calls to generate, to sample and to log."""
         with ExitStack() as stack:
             stack.enter_context(self.scoring())
+            stack.enter_context(estimating_gdpo(self._config, self._uses_queue))
             if is_async:
                 self.wrap_async(stack, "generate_sequences", self._step_generated_ahead)
             else:
