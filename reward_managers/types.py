@@ -77,6 +77,7 @@ class Sample:
     origin: "Origin | None" = field(default=None, repr=False, compare=False)
     """The rollout's identity in a run. Only the ledger reads it."""
     _turns: tuple[Turn, ...] | None = field(default=None, init=False, repr=False, compare=False)
+    _plain_text: str | None = field(default=None, init=False, repr=False, compare=False)
 
     @classmethod
     def from_reading(
@@ -84,7 +85,8 @@ class Sample:
     ) -> "Sample":
         """Make a sample of what was read from a response's tokens."""
         sample = cls(data_source, reading.text, ground_truth, extra_info, **fields)
-        _, sample.segments, sample.n_tokens, sample.truncated, sample.opened, sample.read_error = reading
+        text, sample.segments, sample.n_tokens, sample.truncated, sample.opened, sample.read_error, plain = reading
+        sample._plain_text = text if plain else None
         return sample
 
     @property
@@ -184,12 +186,22 @@ class Sample:
             return replace(self, response="", read_error=str(error))
         return self
 
+    def bare_reply(self) -> str | None:
+        """Return the response if it is all reply. Most are, and need not pay for their turns."""
+        text = self.response
+        if self.segments or self.markers or not isinstance(text, str):
+            return None
+        if self.opened or (self.opened is None and opened_by(self.prompt, None)):
+            return None
+        if text is not self._plain_text and not is_plain(text):
+            return None
+        self._plain_text = text
+        return text
+
     def last_answer(self, find: Callable[[str], str | None]) -> str | None:
         """Return what `find` finds in the last of the policy's replies that gives an answer."""
-        text = self.response
-        if self.opened == "" and not (self.segments or self.markers) and isinstance(text, str) and is_plain(text):
-            # Most responses, without the cost of their turns.
-            return (find(before_next_question(text, self.prompt)) or None) if text else None
+        if text := self.bare_reply():
+            return find(before_next_question(text, self.prompt)) or None
         for turn in reversed(self.turns):
             if turn.reply and (answer := find(turn.reply)):
                 return answer

@@ -152,7 +152,9 @@ class Columns:
             self._required(rows[0], role)
 
     def _optional(self, row: Row, role: str) -> Any:
-        return self._required(row, role)[1] if role in self.named else row.optional(*ALL_NAMES[role])
+        if role in self.named:
+            return self._required(row, role)[1]
+        return row.optional(*names) if row.layout[names := ALL_NAMES[role]] else None
 
     def _required(self, row: Row, role: str, otherwise: str = "") -> tuple[str, Any]:
         name, value = row.first(self.names(role))

@@ -22,6 +22,7 @@ from reward_managers.files.text import Text
 
 STANDARD_INPUT = "-"
 _HEAD_BYTES = 16
+_ROWS_PER_POSITION = 32
 _SNIFF_CHARS = 2**12
 _JSON_START = re.compile(r"\s*(?:(?:#|//).*\n\s*)*(?:\{|\[\s*(?:[\[\]{\"\d]|\Z))")
 _FOLDER_FILES = re.compile(r"[^.].*\.(jsonl|ndjson|json|csv|tsv|parquet)(\.gz)?", re.IGNORECASE)
@@ -73,10 +74,12 @@ def file_rows(path: str, hints: Hints) -> Iterator[Row]:
         try:
             with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(file, "rb") as stream:
                 size = os.path.getsize(file) if path != STANDARD_INPUT and stream.seekable() else 0
-                for row in _stream_rows(stream, name, hints):
+                for count, row in enumerate(_stream_rows(stream, name, hints)):
                     where = row.where
                     if size:
-                        row.share = (number + (row.share or stream.tell() / size)) / len(files)
+                        if count % _ROWS_PER_POSITION == 0:  # `tell` is a system call
+                            share = stream.tell() / size
+                        row.share = (number + (row.share or share)) / len(files)
                     yield row
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             after = "" if where == name else " after this row"

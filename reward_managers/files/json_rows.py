@@ -37,7 +37,7 @@ def json_rows(text: Text, key_columns: Collection[str]) -> Iterator[Row]:
             cursor.skip_line()
         else:
             row = cursor.row(_AS_LINES)
-            rows = _wrapped_rows(row, key_columns)
+            rows = None if _is_row(row.values, key_columns) else _wrapped_rows(row, key_columns)
             # Among other rows, an object of lists is a row: several responses, say, and several accepted answers.
             if rows is None and is_first and (columns := _columnar_rows(row)) and not cursor.next_character():
                 rows = columns
@@ -62,8 +62,6 @@ def _list_items(cursor: "_Cursor") -> Iterator[Row]:
 def _wrapped_rows(row: Row, key_columns: Collection[str]) -> Iterator[Row] | None:
     """Return the rows in `{"data": [...]}`, in `{"columns": [...], "data": [[...]]}`, or under their ids."""
     values = row.values
-    if _is_row(values, key_columns):
-        return None
     lists = {key: items for key, items in values.items() if isinstance(items, list) and items}
     tables = [key for key, items in lists.items() if all(_is_row(item, key_columns) for item in items)]
     if len(tables) > 1:
@@ -131,6 +129,9 @@ class _Cursor:
     def next_character(self) -> str:
         """Skip white space and show what follows; empty at the end."""
         while True:
+            if self._buffer.startswith("\n{", self._at):  # as between most rows
+                self.line, self._at = self.line + 1, self._at + 1
+                return "{"
             self.advance(_SPACE.match(self._buffer, self._at).end() - self._at)  # type: ignore[union-attr]
             if self._at < len(self._buffer) or not self._read_more():
                 return self._buffer[self._at : self._at + 1]

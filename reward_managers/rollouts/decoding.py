@@ -1,5 +1,6 @@
 """Token ids to text, exactly as the tokenizer would, and from a table where that is possible."""
 
+import codecs
 import inspect
 import logging
 import threading
@@ -17,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 Ids = Sequence[int] | NDArray[np.integer[Any]]
 
-_TOKENS_AT_ONCE = 1 << 16
+_TOKENS_AT_ONCE = 1 << 13  # few enough that the buffers are reused, and stay in the cache
 _PROBE_TOKENS = 2048
 # Where tokenizers that tidy their output differ from the raw bytes.
 _PROBE_TEXT = "  a . b , c ! d ? it 's I 'm do n't we 've you 're ' x\n\n\t é 漢 🙂 "
@@ -33,8 +34,12 @@ class Decoder:
         self._arguments = {"skip_special_tokens": skip_special_tokens} if _can_skip(tokenizer) else {}
         self._table: _ByteTable | None = None
         # Building the table costs about as much as decoding this many tokens, so small jobs never pay for it.
-        self._tokens_until_table = 4 * tokenizer.vocab_size if _is_byte_level(tokenizer) else None
+        self._tokens_until_table = 2 * tokenizer.vocab_size if _is_byte_level(tokenizer) else None
         self._lock = threading.Lock()
+
+    def prepare(self) -> None:
+        """Build the table now, for a caller that will decode much."""
+        self._count(self._tokens_until_table or 0)
 
     def decode(self, ids: Ids) -> str:
         """Return the text of one row."""
@@ -46,6 +51,8 @@ class Decoder:
             self._count(sum(map(len, rows)))
         if self._table is None:
             return [self._by_tokenizer(ids) for ids in rows]
+        if len(rows) == 1:
+            return self._table.decode(rows) or [self._by_tokenizer(rows[0])]
         texts: list[str] = []
         start = tokens = 0
         for end, ids in enumerate(rows, 1):
@@ -136,16 +143,15 @@ class _ByteTable:
 
 
 def _token_bytes(token: str) -> bytes:
-    alphabet = _byte_alphabet()
     try:
-        return bytes([alphabet[character] for character in token])
-    except KeyError:  # an added token, written as ordinary text
+        return codecs.charmap_encode(token, "strict", _byte_alphabet())[0]
+    except UnicodeEncodeError:  # an added token, written as ordinary text
         return token.encode()
 
 
 @cache
-def _byte_alphabet() -> dict[str, int]:
+def _byte_alphabet() -> dict[int, int]:
     """Byte-level BPE writes printable bytes as themselves, and the others as the characters from U+0100 on."""
     printable = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
     others = [byte for byte in range(256) if byte not in printable]
-    return {chr(byte): byte for byte in printable} | {chr(256 + rank): byte for rank, byte in enumerate(others)}
+    return {byte: byte for byte in printable} | dict(enumerate(others, 256))

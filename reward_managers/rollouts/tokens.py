@@ -1,11 +1,10 @@
 """Reads a response's token ids: its text, who wrote each stretch of it, and whether it was cut off."""
 
 import re
-from bisect import bisect
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -49,6 +48,8 @@ class Reading(NamedTuple):
     truncated: bool
     opened: str | None
     read_error: str | None = None
+    is_plain: bool = False
+    """The text is known to hold no marker."""
 
 
 class ReadingOptions(Protocol):
@@ -118,31 +119,24 @@ class TokenReader:
     ) -> list[Reading]:
         """Read each response. A mask is 1 on the policy's tokens, and of a prompt the last few tokens are enough.
 
-        `evidence` says, for a row without a mask, what else the host knows of who wrote it.
+        `evidence` says, for a row without a mask, what else the trainer knows of who wrote it.
         """
-        readings = []
-        prompt_ends = [b""] * len(responses) if prompts is None else _ends_of(prompts)
-        marked_rows = self._rows_with_markers(responses) if self._skip else range(len(responses))
-        for row, text in enumerate(self.texts(responses)):
-            ids, mask = responses[row], masks[row] if masks else None
-            n_tokens = len(ids) if mask is None or np.any(mask) else 0
-            truncated = limit is not None and len(ids) >= limit and self.is_cut_off(ids, limit)
-            try:
-                if isinstance(text, Exception):
-                    raise text
-                opened = self._opened_by(prompt_ends[row]) if prompt_ends[row] else None
-                if mask is None and row not in marked_rows and self._format.is_idle and is_plain(text):
-                    segments = None  # most rows
-                elif mask is None or np.all(mask):
-                    known_as = "mask" if mask is not None else evidence[row] if evidence else "tokens"
-                    marked = self._policy_text(ids, text) if row in marked_rows else text
-                    segments = self._flat_segments(text, marked, opened, known_as)
-                else:
-                    segments = self._format.rewrite_segments(self._by_mask(ids, mask), opened == THINK)
-                readings.append(Reading(text, segments, n_tokens, truncated, opened))
-            except Exception as error:
-                readings.append(Reading("", None, n_tokens, truncated, None, f"decoding raised {error!r}"))
-        return readings
+        nothing = [None] * len(responses)
+        rows = zip(
+            responses,
+            self.texts(responses),
+            masks or nothing,
+            nothing if prompts is None else prompts,
+            evidence or ["tokens"] * len(responses),
+            strict=True,
+        )
+        return [self._reading(*row, limit) for row in rows]
+
+    def read_one(
+        self, ids: Ids, mask: Ids | None, prompt: Ids | None, limit: int | None, evidence: Evidence
+    ) -> Reading:
+        """Read one response, as `read` does."""
+        return self._reading(ids, self.texts((ids,))[0], mask, prompt, evidence, limit)
 
     def read_text(
         self, response: str, prompt: str | None = None, limit: int | None = None, evidence: Evidence = "tokens"
@@ -177,6 +171,35 @@ class TokenReader:
         except Exception as error:
             return [error] if len(rows) == 1 else [text for ids in rows for text in self.texts([ids])]
 
+    def _reading(
+        self,
+        ids: Ids,
+        text: str | Exception,
+        mask: Ids | None,
+        prompt: Ids | None,
+        evidence: Evidence,
+        limit: int | None,
+    ) -> Reading:
+        n_tokens = len(ids) if mask is None or np.any(mask) else 0
+        truncated = limit is not None and len(ids) >= limit and self.is_cut_off(ids, limit)
+        try:
+            if isinstance(text, Exception):
+                raise text
+            opened = None
+            if prompt is not None and len(prompt):
+                opened = self._opened_by(np.asarray(prompt[-PROMPT_END_TOKENS:], np.int64).tobytes())
+            has_markers = not self._skip or self._has_dropped_marker(ids)
+            if mask is None and not has_markers and self._format.is_idle and is_plain(text):
+                return Reading(text, None, n_tokens, truncated, opened, None, True)  # most rows
+            if mask is None or np.all(mask):
+                marked = self._policy_text(ids, text) if has_markers else text
+                segments = self._flat_segments(text, marked, opened, evidence if mask is None else "mask")
+            else:
+                segments = self._format.rewrite_segments(self._by_mask(ids, mask), opened == THINK)
+            return Reading(text, segments, n_tokens, truncated, opened)
+        except Exception as error:
+            return Reading("", None, n_tokens, truncated, None, f"decoding raised {error!r}")
+
     def _flat_segments(
         self, text: str, marked: str, opened: str | None, evidence: Evidence
     ) -> tuple[Segment, ...] | None:
@@ -185,14 +208,11 @@ class TokenReader:
             return proven_segments(marked, evidence)
         return None if marked == text else ((True, marked),)
 
-    def _rows_with_markers(self, rows: Sequence[Ids]) -> Collection[int]:
-        """Return the rows that have a special token which decoding drops and readers need, but for a last end token."""
-        if not (self._special and len(rows)):
-            return ()
-        ids = np.asarray(rows[0] if len(rows) == 1 else np.concatenate(rows), dtype=np.int64)
-        ends = list(accumulate(map(len, rows)))
-        found = ((at, bisect(ends, at)) for at in self._is_marker.take(ids, mode="clip").nonzero()[0].tolist())
-        return {row for at, row in found if at + 1 < ends[row] or ids.item(at) not in self._end_ids}
+    def _has_dropped_marker(self, ids: Ids) -> bool:
+        """Tell whether a row has a special token which decoding drops and readers need, but for a last end token."""
+        # Searching bytes costs a tenth of a NumPy call.
+        first = self._is_marker.take(ids, mode="clip").tobytes().find(1) if len(ids) else -1
+        return first >= 0 and (first + 1 < len(ids) or int(ids[first]) not in self._end_ids)
 
     def _by_mask(self, ids: Ids, mask: Ids) -> list[Segment]:
         tokens, own = np.asarray(ids, dtype=np.int64), np.asarray(mask) != 0
@@ -228,15 +248,6 @@ class TokenReader:
 def _is_needed(token: str, markers: str) -> bool:
     """Tell whether a special token is part of a marker, or is a tag with a value such as `<function=search>`."""
     return bool(token.strip()) and (token in markers or "=" in token)
-
-
-def _ends_of(prompts: Sequence[Ids] | NDArray[Any]) -> list[bytes]:
-    """Return each prompt's last ids as bytes, which a cache can look up."""
-    if isinstance(prompts, np.ndarray) and prompts.ndim == 2 and prompts.size:
-        ends = prompts[:, -PROMPT_END_TOKENS:].astype(np.int64, copy=False).tobytes()
-        size = len(ends) // len(prompts)
-        return [ends[start : start + size] for start in range(0, len(ends), size)]
-    return [np.asarray(prompt[-PROMPT_END_TOKENS:], dtype=np.int64).tobytes() for prompt in prompts]
 
 
 def _special_tokens(tokenizer: Any) -> dict[int, str]:

@@ -73,10 +73,14 @@ class ExtraInfo:
         columns = self._aligner.columns([verdict.extras for verdict in verdicts])
         if "pred" in columns:
             columns["pred"] = list(map(self._pred, columns["pred"], verdicts))
-        fixed = list(map(self._fixed, verdicts))
-        return {key: [values[at] for values in fixed] for at, key in enumerate(FIXED_KEYS)} | {
-            key: column for key, column in columns.items() if key not in FIXED_KEYS
-        }
+        rows = list(map(self._fixed, verdicts))
+        fixed = {key: [row[key] for row in rows] for key in FIXED_KEYS}
+        return {**fixed, **columns, **fixed}
+
+    def acc(self, verdict: Verdict) -> Extra:
+        """Return only the `acc` of a verdict's row."""
+        self._learn(verdict)
+        return self._acc(verdict)
 
     def of_rollout(self, verdict: Verdict) -> dict[str, Extra]:
         """Return one row. Earlier rows have left, so a key keeps its first type: later text moves to `<key>_text`."""
@@ -90,7 +94,7 @@ class ExtraInfo:
             values = {**known, "pred": None, **extras} if "pred" in known else {**known, **extras}
         if "pred" in values:
             values["pred"] = self._pred(values["pred"], verdict)
-        fixed = dict(zip(FIXED_KEYS, self._fixed(verdict), strict=True))
+        fixed = self._fixed(verdict)
         return {**fixed, **values, **fixed}
 
     def _aligned(self, extras: Mapping[str, Extra]) -> dict[str, Extra]:
@@ -108,10 +112,18 @@ class ExtraInfo:
         if verdict.score < self._wrong_acc and verdict.has_reward and "acc" not in verdict.extras:
             self._wrong_acc = verdict.score
 
-    def _fixed(self, verdict: Verdict) -> tuple[Extra, ...]:
+    def _fixed(self, verdict: Verdict) -> dict[str, Extra]:
+        return {
+            "score": verdict.score,
+            "acc": self._acc(verdict),
+            "has_reward": verdict.has_reward,
+            "status": verdict.status._value_,
+            "excluded": verdict.excluded,
+        }
+
+    def _acc(self, verdict: Verdict) -> Extra:
         # Where `acc` is the score, a wrong answer's may be -1. A 0 among those would pass DAPO's group filter.
-        acc = verdict.extras.get("acc", verdict.score if verdict.has_reward else self._wrong_acc)
-        return verdict.score, acc, verdict.has_reward, verdict.status._value_, verdict.excluded
+        return verdict.extras.get("acc", verdict.score if verdict.has_reward else self._wrong_acc)
 
     def _pred(self, given: Extra, verdict: Verdict) -> Extra:
         """Fill in the `pred` of a source that has one, since verl drops a prompt's majority vote for a None."""

@@ -143,7 +143,7 @@ class FileScoring:
             sample.origin = self._origin(rollout.row, rollout.number, rollout.index, sample, len(prompt))
 
     def _row(self, rollout: FileRollout, sample: Sample, verdict: Verdict) -> dict[str, Any]:
-        values, acc = rollout.row.values, self._scorer.extra_info.of_rollout(verdict)["acc"]
+        values, acc = rollout.row.values, self._scorer.extra_info.acc(verdict)
         self._tally.add(rollout, sample, verdict, float(acc or 0))
 
         # What was scored goes under the usual names too, so that `score` and `diff` read the output without options.

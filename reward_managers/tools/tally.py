@@ -84,7 +84,7 @@ class Tally:
             source = self.sources[name] = _Source(name, len(self.sources), self._scorer)
         source.add(verdict, acc)
         if sample.opened is None and isinstance(text := sample.response, str) and text:
-            self._forms_without_template[sample.turns[0].reasoning_form] += 1
+            self._forms_without_template["absent" if sample.bare_reply() else sample.turns[0].reasoning_form] += 1
         self._excluded += verdict.excluded
         if verdict.cause and verdict.status not in self._first_failures:
             self._first_failures[verdict.status] = f"{where}: {excerpt(verdict.cause)}"

@@ -1,6 +1,6 @@
 """Finds each row's response in a batch's tensors, and puts each reward on its token."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,9 +46,8 @@ class BatchTokens:
         for name in ("responses", "attention_mask"):
             if name not in batch:
                 raise InputError(f"The batch has no tensor {name!r}. It has: {', '.join(sorted(batch)) or 'none'}.")
-        tensors = {name: batch[name] for name in _TENSORS if name in batch}
-        self.device = tensors["responses"].device
-        arrays = _on_host(tensors)
+        self._responses_tensor = batch["responses"]
+        arrays = _on_host(batch)
         self._responses, self._attention = arrays["responses"], arrays["attention_mask"]
         self._policy, self._prompts = arrays.get("response_mask"), arrays.get("prompts")
         self.has_mask = self._policy is not None
@@ -64,23 +63,19 @@ class BatchTokens:
                     f"attention_mask is {self._attention.shape[1]} wide, but prompts are {prompt_width} and responses "
                     f"{self.width}. Where the three are padded apart, give each row's length as 'response_len'."
                 )
-        # A byte for each token, since searching bytes costs a tenth of a NumPy call.
-        self._attended = b"" if self._lengths is not None else _flags(self._attention, self.width)
-        self._own = None if self._policy is None else _flags(self._policy, self.width)
 
     def response(self, row: int) -> Response:
         """Find one row's response."""
-        start, end = row * self.width, (row + 1) * self.width
         if self._lengths is not None:
             length, unbroken = int(self._lengths[row]), True
         else:
-            padding = self._attended.find(0, start, end)
-            length = self.width if padding < 0 else padding - start
-            unbroken = self._attended.find(1, start + length, end) < 0
-        if unbroken and (self._own is None or self._own.find(0, start, start + length) < 0):
+            attended = _flags(self._attention[row, self._prompt_width :])
+            length = attended.find(0) % (self.width + 1)
+            unbroken = attended.find(1, length) < 0
+        policy = None if self._policy is None else self._policy[row, self._policy.shape[1] - self.width :]
+        if unbroken and (policy is None or 0 not in _flags(policy[:length])):
             return Response(self._responses[row, :length], None, (length - 1,) if length else ())
         tokens = self._responses[row]
-        policy = None if self._policy is None else self._policy[row, self._policy.shape[1] - self.width :]
         columns = np.arange(length) if unbroken else np.flatnonzero(self._attention[row, self._prompt_width :])
         own = np.ones(len(columns), dtype=bool) if policy is None else policy[columns] != 0
         return Response(tokens[columns], None if own.all() else own, columns[turn_ends(own)].tolist())
@@ -122,12 +117,13 @@ class BatchTokens:
             for column, reward in reward_cells(verdict, response.turn_ends):
                 places.append(row * self.width + column)
                 rewards.append(reward)
-        cells = torch.tensor(places, dtype=torch.int64, device=self.device)
-        values = torch.tensor(rewards, dtype=torch.float32, device=self.device)
-        if self.device.type == "cpu":  # NumPy takes pages that are zero already, where torch writes to each
+        device = self._responses_tensor.device
+        cells = torch.tensor(places, dtype=torch.int64, device=device)
+        values = torch.tensor(rewards, dtype=torch.float32, device=device)
+        if device.type == "cpu":  # NumPy takes pages that are zero already, where torch writes to each
             placed = torch.from_numpy(np.zeros(self.rows * self.width, dtype=np.float32))
         else:
-            placed = torch.zeros(self.rows * self.width, dtype=torch.float32, device=self.device)
+            placed = torch.zeros(self.rows * self.width, dtype=torch.float32, device=device)
         return placed.scatter_(0, cells, values).view(self.rows, self.width)
 
     def _prompts_end_at_the_edge(self) -> bool:
@@ -153,14 +149,13 @@ class BatchTokens:
         return lengths
 
 
-def _flags(mask: Row, width: int) -> bytearray:
-    flags = bytearray(len(mask) * width)
-    np.not_equal(mask[:, mask.shape[1] - width :], 0, out=np.frombuffer(flags, dtype=bool).reshape(len(mask), width))
-    return flags
+def _flags(mask: Row) -> bytes:
+    """Return a byte for each token, since searching bytes costs a tenth of a NumPy call."""
+    return mask.astype(bool).tobytes()
 
 
-def _on_host(tensors: dict[str, torch.Tensor]) -> dict[str, Row]:
-    readable = True
+def _on_host(batch: Mapping[str, torch.Tensor]) -> dict[str, Row]:
+    tensors, readable = {name: batch[name] for name in _TENSORS if name in batch}, True
     for name, tensor in tensors.items():
         if tensor.is_nested or tensor.ndim != 2:
             raise InputError(f"{name} must be a padded tensor of rows by tokens.")
