@@ -65,7 +65,7 @@ PUBLIC_MEMBERS = {
     "Scorer": "from_config score ascore with_options close",
     "Sample": "data_source response ground_truth extra_info prompt group_id step n_tokens truncated "
     "turns policy_turns reply shown text prompt_text is_empty last_answer",
-    "LedgerReader": "runs rollouts prompts metrics alarms",
+    "LedgerReader": "runs rollouts prompts iter_prompts metrics alarms",
     "VLLMEngine": "",
 }
 
@@ -134,7 +134,8 @@ def default(field: FieldInfo) -> str:
 def option_entries(owner: Any, skip: Container[str] = (), prefix: str = "") -> Iterator[Entry]:
     """Yield each option, and those nested in it. A group of a manager's options has a section of its own."""
     described = descriptions(owner)
-    for name, field in (owner if isinstance(owner, type) else registry.options_of(owner)).model_fields.items():
+    options: Any = owner if isinstance(owner, type) else registry.options_of(owner)
+    for name, field in options.model_fields.items():
         kinds = get_args(field.annotation) or [field.annotation]
         nested = [kind for kind in kinds if type(kind) is type(Settings) and issubclass(kind, Settings)]
         if nested and owner is Options:
@@ -148,7 +149,7 @@ def option_entries(owner: Any, skip: Container[str] = (), prefix: str = "") -> I
 def option_lists(*owners: Any, skip: Container[str] = ()) -> Iterator[str]:
     """List the options of each class under its docstring."""
     for owner in owners:
-        yield from (owner.__doc__ or "", listing(option_entries(owner, skip)))
+        yield from (one_line(owner.__doc__ or ""), listing(option_entries(owner, skip)))
 
 
 def variables() -> Iterator[Entry]:
@@ -161,7 +162,7 @@ def variables() -> Iterator[Entry]:
 
 
 def options_page() -> list[str]:
-    sections = {
+    sections: dict[str, list[type[Settings]]] = {
         **{name: [type(group)] for name, group in Options() if isinstance(group, Settings)},
         "Keys of every verifier": [shape.ShapeOptions],
         "Sums and cascades": [spec._SumOptions, spec._TermOptions],
@@ -200,7 +201,8 @@ def argument(action: argparse.Action) -> str:
 
 
 def commands_page() -> list[str]:
-    actions = {verb: [action for action in verb_parser(verb)._actions if action.dest != "help"] for verb in VERBS}
+    parsers = {verb: verb_parser(verb) for verb in VERBS}
+    actions = {verb: [action for action in parsers[verb]._actions if action.dest != "help"] for verb in VERBS}
     entries = {
         verb: [(f"`{argument(action)}`", (action.help or "") % vars(action)) for action in own]
         for verb, own in actions.items()
@@ -211,6 +213,7 @@ def commands_page() -> list[str]:
         usage = [argument(action) for action in actions[verb] if action.required or not action.option_strings]
         parts += [f"## {verb}", f"```\n{' '.join(['reward-managers', verb, *usage])}\n```", summary]
         parts.append(listing(entry for entry in entries[verb] if entry not in shared))
+        parts.append(parsers[verb].epilog or "")
         if flags := [f"{term.split()[0]}`" for term, text in entries[verb] if (term, text) in shared and "--" in term]:
             parts.append(f"[Shared arguments](#shared-arguments): {', '.join(flags)}.")
     return [*parts, "## Shared arguments", listing(shared)]

@@ -23,13 +23,11 @@ from pathlib import Path
 
 import pytest
 
+from recipes.tensor_demo import make_batch, word_tokenizer
 from reward_managers.cli.main import verb_parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-OLD = "alarms answers api benchmarks cli daemon evidence failures integrations"
-OLD += " moving-from-verl options prime recipes trainer versions watching"
-OLD_PAGES = [ROOT / f"docs/{name}.md" for name in OLD.split()]
 BLOCK = re.compile(
     r"(?P<not_run><!-- not run: [^\n]+ -->\s*?)?^(?P<indent> *)(?P<fence>```+)(?P<language>\w*)"
     r'(?: title="(?P<title>[^"]+)")?\n(?P<body>.*?)^(?P=indent)(?P=fence)$',
@@ -82,7 +80,7 @@ def check_examples(text, folder):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
-    [str(page.relative_to(ROOT)) for page in PAGES if page not in OLD_PAGES and any(example(page.read_text("utf-8")))],
+    [str(page.relative_to(ROOT)) for page in PAGES if any(example(page.read_text("utf-8")))],
 )
 def test_a_pages_examples_print_what_it_shows(page, tmp_path):
     check_examples((ROOT / page).read_text("utf-8"), tmp_path)
@@ -94,6 +92,15 @@ def test_commands_that_are_only_shown_have_real_arguments(page):
         script = block["body"].replace("\\\n", " ") if block["language"] in ("sh", "bash") else ""
         for verb, words in re.findall(r"^[^#\n]*?(?<![\w/-])reward-managers (\w+)([^|&>\n]*)", script, re.MULTILINE):
             verb_parser(verb).parse_intermixed_args(shlex.split(words, comments=True))
+
+
+def test_the_example_of_a_manager_on_a_batch():
+    blocks = BLOCK.finditer((ROOT / "docs/guides/verl.md").read_text("utf-8"))
+    (code,) = [block["body"] for block in blocks if "manager(batch)" in block["body"]]
+    tokenizer = word_tokenizer()
+    names = {"tokenizer": tokenizer, "batch": make_batch(tokenizer)}
+    exec(code, names)
+    assert names["rewards"].sum(1).tolist() == names["info"]["score"] == [1, 0, 0, 1]
 
 
 SOUND_PAGE = """

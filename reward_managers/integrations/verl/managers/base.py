@@ -66,7 +66,7 @@ class RewardManager(OurManager):
         reward_model_tokenizer: Any = None,
         **options: Any,
     ) -> None:
-        """Build a manager. docs/options.md lists the options; one left at None is `config`'s, or the default."""
+        """Build a manager. An option (docs/reference/options.md) left at None is `config`'s, or the default."""
         if config is None and hasattr(num_examine, "decode"):  # verl's reward loop, called by position
             config, tokenizer, num_examine = tokenizer, num_examine, None
         if not callable(getattr(tokenizer, "decode", None)):
