@@ -39,10 +39,10 @@ test-environments:
 	+$(SIDE_BY_SIDE) test-wheel test-vllm-classes test-trl test-others
 
 test-trl: .venv-trl/.ready
-	.venv-trl/bin/python $(PYTEST) -m trl tests/integrations tests/recipes/test_same_verdicts.py
+	.venv-trl/bin/python $(PYTEST) -m trl tests/integrations
 
 test-others: .venv-others/.ready
-	.venv-others/bin/python $(PYTEST) -m others tests/integrations tests/recipes/test_same_verdicts.py
+	.venv-others/bin/python $(PYTEST) -m others tests/integrations
 
 test-vllm-classes: .venv-vllm/.ready
 	.venv-vllm/bin/python $(PYTEST) -m vllm tests/integrations tests/verifiers/test_classify_protocol.py

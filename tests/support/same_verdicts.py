@@ -1,4 +1,4 @@
-"""Rollouts that every host must give the same verdicts, with the numbers worked out by hand."""
+"""Rollouts that every trainer must give the same verdicts, with the numbers worked out by hand."""
 
 from typing import NamedTuple
 
@@ -20,20 +20,21 @@ class Rollout(NamedTuple):
     group: str = "none"
     truth: str = "7"
     acc: float | None = None
+    eos: bool = True
 
     @property
     def prompt(self):
         return "What is 3 + 4?\n" + ("<think>" if self.opened else "")
 
     def tokens(self, tokenizer):
-        """The response's ids and its mask. Each of the policy's turns ends in EOS, unless it is cut off."""
+        """The response's ids and its mask. Each of the policy's turns ends in EOS, if it has one and is not cut off."""
         ids, mask = [], []
         for position, text in enumerate(self.turns):
             by_policy = position % 2 == 0
             piece = tokenizer.encode(text if by_policy else f"\n{text}\n", add_special_tokens=False)
             if self.cut_off and position == len(self.turns) - 1:
                 piece += tokenizer.encode(" x", add_special_tokens=False)[-1:] * (LIMIT - len(ids) - len(piece))
-            elif by_policy:
+            elif by_policy and self.eos:
                 piece.append(tokenizer.eos_token_id)
             ids += piece
             mask += [int(by_policy)] * len(piece)
@@ -144,4 +145,43 @@ GROUP_CASES = [
         (r"So x \boxed{8}", 0.5, 0),
     ),
     *_group("ranked", ("0.5", 1, 0.5), ("0.25", 0, 0.25), ("none", 0, 0, "error"), ("1", 2, 1)),
+]
+
+
+EXTRA_INFO = {"worth": 0.25}
+
+
+def misbehave(data_source, solution_str, ground_truth, extra_info):
+    while solution_str == "loop":
+        pass
+    return {"nan": float("nan"), "fine": extra_info["worth"]}[solution_str]
+
+
+FAILURE_OPTIONS = {
+    "max_resp_len": LIMIT,
+    "overlong_buffer_cfg": {"enable": True, "len": 8, "penalty_factor": 1.0},
+    "compute_score_timeout": 4,
+    "verifiers": {
+        "math_dapo": {"type": "builtin", "cutoff_penalty": 0.5},
+        "mine": {"type": "function", "path": __file__, "name": "misbehave", "lowest": -2},
+    },
+}
+# Each is alone in its group. " x" and a line break are one token each, and "Answer: 7" is four.
+FAILURE_CASES = [
+    Rollout((text,), reward, source=source, status=status, group=str(row), eos=False)
+    for row, (source, text, status, reward) in enumerate(
+        [
+            ("math_dapo", "Answer: 7", "ok", 1.0),
+            ("math_dapo", "Answer: 8", "ok", -1.0),
+            ("math_dapo", "", "empty", 0.0),
+            ("math_dapo", " x" * (LIMIT - 9) + "\nAnswer: 7", "ok", 1 - 4 / 8),
+            ("math_dapo", " x" * (LIMIT - 5) + "\nAnswer: 7", "ok", 1 - 0.5 - 8 / 8),
+            ("mine", "fine", "ok", 0.25),
+            ("mine", "", "empty", 0.0),
+            ("mine", "nan", "invalid", -2.0),
+            ("mine", "loop", "timeout", -2.0),
+            ("mine", "unknown", "error", -2.0),
+            ("mine", " x" * (LIMIT - 6), "error", -2 - 2 / 8),
+        ]
+    )
 ]
