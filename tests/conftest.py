@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests.support.loopback import loopback_env
 from tests.support.python_path import python_path
@@ -17,6 +18,10 @@ atexit.register(shutil.rmtree, _home, ignore_errors=True)
 os.environ.setdefault("PYENV_ROOT", str(Path.home() / ".pyenv"))
 os.environ.update(loopback_env(_home))
 os.environ["PYTHONPATH"] = python_path(os.environ.get("PYTHONPATH"))
+settings.register_profile(
+    "steady", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("steady")
 
 # The runs of verl that `make test` makes. A test that reads any other is `extended`.
 MAIN_PATH = {"built_in", "own_function", "sync"}

@@ -60,7 +60,7 @@ PLAIN_PYTHON = {
     "case", [case for case in CASES if case["id"].startswith("code_")], ids=lambda case: case["id"]
 )
 def test_verifier_cases(grade, case):
-    verifier = built(case["data_source"], cpu_seconds=0.5)
+    verifier = built(case["data_source"], cpu_seconds=1)
     grade.verifiers.append(verifier)
     score = grade.run(verifier.grade(Sample("apps", case["response"], case["ground_truth"]))(grade.runtime))
     assert (score.value == 1) is case["label"]

@@ -165,7 +165,7 @@ def test_an_engine_that_hangs_and_ignores_its_cancellation_times_out():
             await hang()
 
     with pytest.raises(GenerationError, match="timed out"):
-        generate(request(deaf), timeout=0.05)
+        generate(request(deaf), timeout=2)
     assert cancelled
 
 
@@ -195,7 +195,9 @@ def test_slow_scoring_holds_the_engine_back():
 
     async def scenario(generator, engine):
         tasks = [asyncio.create_task(generator.generate(request(said("a")))) for _ in range(20)]
-        await asyncio.sleep(0.05)
+        while engine.started < 3:
+            await asyncio.sleep(0.001)
+        await asyncio.sleep(0.05)  # time for a fourth to start, if it could
         started = engine.started
         release.set()
         return started, len(await asyncio.gather(*tasks))

@@ -165,6 +165,7 @@ def test_the_next_recorder_delivers_what_a_hanging_daemon_left_spooled(store, sp
         (folder,) = spool.iterdir()
         assert len(list(folder.iterdir())) == 2
         (folder / "0-damaged.batch").write_bytes(b"run\n[{")
+        monkeypatch.setattr(client, "_PROBE_SECONDS", PATIENCE)
         with unanswered, serving(store, listener=listener), closing(Recorder(url, RUN)) as resumed:
             assert resumed.next_attempt() == 5
             assert len(stored(store, RUN)) == 3

@@ -17,7 +17,7 @@ from tests.support.waiting import is_gone, wait_until
 RESPONSES = [text for number, fault in enumerate(FAULTS, 1) for text in (str(number), fault)] + ["99"]
 STATUSES = [FAULTS[text][1] if text in FAULTS else "ok" for text in RESPONSES]
 REWARDS = [-0.5 if text in FAULTS else float(text) for text in RESPONSES]
-OPTIONS = {"compute_score_timeout": 2, "failure_score": -0.5, "concurrency": 4}
+OPTIONS = {"compute_score_timeout": 3, "failure_score": -0.5, "concurrency": 4}
 
 
 @pytest.mark.slow

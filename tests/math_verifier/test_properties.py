@@ -4,6 +4,7 @@ import itertools
 import random
 import re
 import time
+import timeit
 import tracemalloc
 from fractions import Fraction
 from pathlib import Path
@@ -149,9 +150,8 @@ def full_of_large_numbers(rng):
 @pytest.mark.slow
 def test_the_cost_of_an_answer_is_bounded_whatever_the_size_of_its_numbers():
     def cpu_seconds(answer, truth):
-        start = time.process_time()
-        matches(answer, truth, rounding_digits=2)
-        return time.process_time() - start
+        # On this thread's own clock, and with the collector off, nothing else on the machine is counted.
+        return timeit.timeit(lambda: matches(answer, truth, rounding_digits=2), timer=time.thread_time, number=1)
 
     rng = random.Random(0)
     cpu_seconds(r"\pi", "3")

@@ -114,25 +114,25 @@ def test_a_file_has_whole_groups_wherever_their_rows_lie():
     assert {row["reward"] for row in score_file(rows, number, max_failure_rate=1)[100:200]} == {-1}
 
 
-def with_aiohttp(url):
+def with_aiohttp(url, wait):
     async def get():
-        timeout = import_module("aiohttp").ClientTimeout(sock_read=0.05)
+        timeout = import_module("aiohttp").ClientTimeout(sock_read=wait)
         async with import_module("aiohttp").ClientSession(timeout=timeout) as session:
             await session.get(url, raise_for_status=True)
 
     asyncio.run(get())
 
 
-def with_openai(url):
-    client = import_module("openai").OpenAI(base_url=url, api_key="none", max_retries=0, timeout=(10, 0.05, 10, 10))
+def with_openai(url, wait):
+    client = import_module("openai").OpenAI(base_url=url, api_key="none", max_retries=0, timeout=(60, wait, 60, 60))
     client.models.list()
 
 
 CLIENTS = {
-    "urllib": lambda url: urllib.request.urlopen(url, timeout=0.5),
-    "requests": lambda url: import_module("requests").get(url, timeout=(10, 0.05)).raise_for_status(),
-    "httpx": lambda url: import_module("httpx").get(url, timeout=(10, 0.05, 10, 10)).raise_for_status(),
-    "urllib3": lambda url: import_module("urllib3").request("GET", url, retries=0, timeout=0.5).json(),
+    "urllib": lambda url, wait: urllib.request.urlopen(url, timeout=wait),
+    "requests": lambda url, wait: import_module("requests").get(url, timeout=(60, wait)).raise_for_status(),
+    "httpx": lambda url, wait: import_module("httpx").get(url, timeout=(60, wait, 60, 60)).raise_for_status(),
+    "urllib3": lambda url, wait: import_module("urllib3").request("GET", url, retries=0, timeout=wait).json(),
     "aiohttp": with_aiohttp,
     "openai": with_openai,
 }
@@ -154,16 +154,19 @@ def urls():
 def test_a_clients_connection_error_is_outside_and_its_other_errors_are_not(urls, client, monkeypatch):
     pytest.importorskip(client)
     monkeypatch.setenv("no_proxy", "*")
-    with Scorer(lambda sample: CLIENTS[client](sample.reply), signature="sample", isolation="thread") as scorer:
-        verdicts = scorer.score([Sample("s", url, 1) for url in urls])
+
+    def ask(sample):
+        return CLIENTS[client](sample.reply, sample.ground_truth)
+
+    with Scorer(ask, signature="sample", isolation="thread") as scorer:
+        verdicts = scorer.score([Sample("s", url, wait) for url, wait in zip(urls, (60, 0.5, 60), strict=True)])
     assert [(verdict.status, verdict.excluded) for verdict in verdicts] == [("error", True)] + [("error", False)] * 2
 
 
-def raises(data_source, solution_str, ground_truth, extra_info):
-    raise ground_truth
-
-
 def test_which_exceptions_of_a_worker_process_are_outside():
+    def raises(data_source, solution_str, ground_truth, extra_info):
+        raise ground_truth
+
     outside = [Unavailable(), ConnectionError(), ConnectionRefusedError()]
     others = [BrokenPipeError(), TimeoutError(), OSError(), MemoryError(), subprocess.TimeoutExpired("program", 1)]
     with Scorer(raises) as scorer:

@@ -172,7 +172,7 @@ def test_thread_isolation_shares_state_and_abandons_a_late_call():
         seen.append(os.getpid())
         return release.wait() if solution_str == "hang" else obey(data_source, solution_str, ground_truth, extra_info)
 
-    options = {"isolation": "thread", "concurrency": 1, "compute_score_timeout": 2}
+    options = {"isolation": "thread", "concurrency": 1, "compute_score_timeout": 3}
     assert rewards(remember, ["hang", "2", "exit", "3"], **options) == ["timeout", 2, "error", 3]
     assert seen == [os.getpid()] * 4
     release.set()

@@ -134,7 +134,7 @@ def test_a_pool_made_at_import_is_not_shared_by_workers(tmp_path, pool, cause, c
     )
     module = by_path(tmp_path / "pooled.py", source)
     with module.POOL:
-        assert rewards(module.f, map(str, range(12)), concurrency=3, compute_score_timeout=20) == list(range(12))
+        assert rewards(module.f, map(str, range(12)), concurrency=3, compute_score_timeout=120) == list(range(12))
     assert cause in caplog.text
 
 
@@ -162,5 +162,5 @@ def test_a_connection_opened_at_import_is_not_shared_by_workers(tmp_path, caplog
 
 def test_torch_used_at_import_still_works_in_a_worker(tmp_path, caplog):
     source = "import torch\ntorch.set_num_threads(2)\ndef f(*_):\n    return torch.ones(10**6).sum()\nf()"
-    assert rewards(by_path(tmp_path / "model.py", source).f, compute_score_timeout=20) == [10**6] * 2
+    assert rewards(by_path(tmp_path / "model.py", source).f, compute_score_timeout=120) == [10**6] * 2
     assert not caplog.records

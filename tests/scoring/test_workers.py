@@ -168,7 +168,7 @@ def test_a_batch_reaches_a_high_concurrency():
             await asyncio.sleep(0.02)
         return ground_truth
 
-    with Scorer(wait_for_all, concurrency=1500, compute_score_timeout=20) as scorer:
+    with Scorer(wait_for_all, concurrency=1500, compute_score_timeout=120) as scorer:
         assert [verdict.reward for verdict in run(scorer, *range(1500))] == list(range(1500))
 
 

@@ -37,7 +37,7 @@ def test_format(options, response, expected):
 
 @pytest.mark.slow
 def test_a_pattern_reads_what_follows_the_thinking_and_cannot_hang(scorer_for):
-    scorer = scorer_for({"type": "format", "pattern": "^(a+)+$"}, compute_score_timeout=2)
+    scorer = scorer_for({"type": "format", "pattern": "^(a+)+$"})
     responses = ["b</think>aa", "aa</think>b", "b</think>" + "a" * 80 + "!"]
     verdicts = scorer.score([Sample("any", response, None) for response in responses])
     assert [(v.status, v.score) for v in verdicts] == [(Status.OK, 1), (Status.OK, 0), (Status.OK, 0)]

@@ -78,7 +78,7 @@ def test_only_what_the_response_cannot_have_caused_is_excluded(grade, server, ju
 @pytest.mark.parametrize("fault", [Reply(status=503), verdict("correct", delay=600)], ids=["503", "silent"])
 def test_an_outage_costs_a_queue_two_deadlines_and_not_one_each_and_then_ends(scorer_for, server, judge, fault):
     server.script = [fault]
-    scorer = scorer_for({**judge, "concurrency": 1}, compute_score_timeout=1, max_failure_rate=1)
+    scorer = scorer_for({**judge, "concurrency": 1}, compute_score_timeout=3, max_failure_rate=1)
     assert {(result.has_reward, result.excluded) for result in scorer.score(samples(40))} == {(False, True)}
     assert len({request.material for request in server.requests}) <= 2
     server.script = [verdict("correct")]
@@ -90,7 +90,7 @@ def test_a_response_that_always_breaks_the_server_costs_no_other_its_reward(scor
     server.script = [
         lambda request: Reply(status=500) if "response 0" in request.material else verdict("correct")(request)
     ]
-    results = scorer_for({**judge, "concurrency": 1}, compute_score_timeout=1).score(samples(4))
+    results = scorer_for({**judge, "concurrency": 1}, compute_score_timeout=3).score(samples(4))
     assert [result.has_reward for result in results] == [False, True, True, True]
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from reward_managers import Sample, Status
 from tests.support.verifiers import built
 
-quick = settings(derandomize=True, max_examples=40, deadline=None)
+quick = settings(max_examples=40)
 WORDS = st.text("abAB01é-", min_size=1, max_size=3).filter(lambda word: word != "-")
 TEXTS = st.text("aA1 .,-*`\n", min_size=1, max_size=6).map(str.strip).filter(bool)
 GRIDS = st.lists(st.lists(st.integers(0, 3), min_size=1, max_size=3), min_size=1, max_size=3)

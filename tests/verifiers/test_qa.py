@@ -159,7 +159,7 @@ def test_a_list_that_is_not_json_is_not_taken_for_an_answer(truth):
         score("<answer>x</answer>", truth)
 
 
-@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@settings(max_examples=100)
 @given(*[st.text("aAthe 1.,-/'+#é½北\u0301¨$", min_size=1, max_size=12).filter(str.strip)] * 2)
 def test_an_answer_matches_itself_and_exact_is_the_strictest(answer, target):
     assert value(answer, answer) == 1

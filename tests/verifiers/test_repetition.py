@@ -12,7 +12,7 @@ def score(response, **options):
     return built("repetition", **options).grade(Sample("", response, None))
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(st.lists(st.sampled_from(["a", "A", "b", "c,"]), max_size=12), st.integers(1, 4))
 def test_the_score_is_the_share_of_distinct_ngrams(words, size):
     ngrams = [" ".join(words[start : start + size]).lower() for start in range(len(words) - size + 1)]

@@ -118,7 +118,8 @@ def test_each_example_in_the_docs_rewards_a_right_answer(example, scorer_for, se
         for key in options["verifiers"]
     ]
     results = scorer_for(None, **options).score(samples)
-    assert [(result.status, result.score > 0.99) for result in results] == [(Status.OK, True)] * len(samples)
+    # `cosine_length` takes 2e-8 for the one token of 8,192.
+    assert [(result.status, result.score > 1 - 1e-7) for result in results] == [(Status.OK, True)] * len(samples)
 
 
 def test_the_table_of_built_in_sources_is_complete():

@@ -167,7 +167,7 @@ CALLS = st.fixed_dictionaries(
 )
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(st.lists(CALLS, min_size=2, max_size=4), st.randoms())
 def test_parallel_calls_match_in_any_order_and_none_may_be_missing(calls, random):
     made = random.sample(calls, len(calls))
