@@ -89,6 +89,7 @@ def test_an_edited_verl_stops_at_the_start_until_the_user_has_chosen(tokenizer, 
     assert rewards(load_reward_manager(config_of(VERIFIERS + "builtin"), tokenizer)) == [0, 0, 1]
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize(
     "version", re.findall(r"^verl==(.*)", (CHECKOUT / "requirements/verl-versions.txt").read_text(), re.M)
 )

@@ -33,6 +33,7 @@ def test_every_fault_from_another_thread(tokenizer, name, protocol):
 
 
 @pytest.mark.slow
+@pytest.mark.extended
 def test_every_fault_inside_a_ray_actor(tokenizer):
     @ray.remote
     class Actor:

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import random
+from concurrent.futures import ProcessPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ import torch
 from verl.experimental.reward_loop.reward_manager import get_reward_manager_cls as stock_loop_class
 from verl.utils.reward_score import default_compute_score
 from verl.workers.reward_manager import get_reward_manager_cls as stock_batch_class
+from verl.workers.reward_manager import prime as stock_prime
 
 from tests.support.batches import MANAGERS, column, loop_config, make_batch, make_manager, run_rows, score
 from tests.support.digests import digest_dict, digest_number, digest_tuple
@@ -86,9 +88,11 @@ def test_reward_loop(tokenizer, name, stock_name, function):
                 assert_covers(info, result["reward_extra_info"])
 
 
-@pytest.mark.slow  # stock PRIME forks 64 processes for each call
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [digest_number, digest_tuple])
-def test_prime(tokenizer, function):
+def test_prime(tokenizer, function, monkeypatch):
+    # Stock PRIME would fork 64 processes for each call.
+    monkeypatch.setattr(stock_prime, "ProcessPoolExecutor", lambda max_workers: ProcessPoolExecutor(2))
     rng = random.Random(function.__name__)
     with MANAGERS["prime"](tokenizer, 0, function) as manager:
         for _ in range(2):

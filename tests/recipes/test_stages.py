@@ -174,7 +174,9 @@ def test_every_row_has_the_same_extra_info(scripted):
         pytest.skip("this trainer of verl's cannot dump its validation")
     rows = read_lines(scripted.folder / "validation/0.jsonl")
     assert sum(row["said_3_words"] for row in rows) == 1
-    # The first row to be scored decides the type of `note`, and either way its text is kept.
+    assert Counter(row["declared"] for row in rows) == {"high": 2, "0": 2, "": len(rows) - 4}
+    # `note` has the same values, but is not in `extra_keys`. A row leaves its worker before the next is known, so the
+    # first to be scored decides the type, and verl decides which that is. tests/scoring has each order's exact values.
     assert len({tuple((key, type(value)) for key, value in row.items() if "note" in key) for row in rows}) == 1
     assert sum(row.get("note_text") == "high" or row["note"] == "high" for row in rows) == 2
     assert not [key for key in rows[0] if key.startswith("reward_managers")]

@@ -89,16 +89,20 @@ def test_a_built_in_verifier_fails_at_its_lowest_score():
     assert (verdict.reward, row["acc"], row["pred"], row["has_reward"]) == (-1, False, "", False)
 
 
-def test_text_for_a_numeric_key_of_the_reward_loop_is_kept_apart():
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [((3, "a", 4), [(3, None), (0, "a"), (4, "")]), (("a", 3, 4), [("a", None), ("3", None), ("4", None)])],
+)
+def test_a_key_of_the_reward_loop_keeps_its_first_type_and_loses_no_value(values, expected):
     async def note(data_source, solution_str, ground_truth, extra_info):
         return {"score": 1, "note": ground_truth}
 
     with Scorer(note) as scorer:
         rows = [
             scorer.extra_info.of_rollout(verdict)
-            for verdict in scorer.score([Sample("s", "x", value) for value in (3, "a", 4)])
+            for verdict in scorer.score([Sample("s", "x", value) for value in values])
         ]
-    assert [(row["note"], row.get("note_text")) for row in rows] == [(3, None), (0, "a"), (4, "")]
+    assert [(row["note"], row.get("note_text")) for row in rows] == expected
 
 
 def test_a_stopped_batch_is_still_accounted_for(tmp_path):

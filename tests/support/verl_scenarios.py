@@ -225,6 +225,7 @@ def run_scripted(command, own_overrides, folder):
         with_pred = {"type": "math", "report_pred": True}
         options["verifiers"] |= {**TURN_OPTIONS["verifiers"], "plain": with_pred, "graded": graded}
         options |= {"exclude_failed": True, "exclude_truncated": True, "max_failure_rate": 1}
+        options["extra_keys"] = {"declared": ""}
         (folder / "recipes/config/script").mkdir()
         config = json.dumps({"reward": {"reward_kwargs": options}})
         (folder / "recipes/config/script/rewards.yaml").write_text(f"# @package _global_\n{config}")

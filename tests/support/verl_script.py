@@ -27,7 +27,8 @@ def graded(sample):
     if words[0] == "turns":
         return Score(1.0, turn_rewards=[float(word) for word in words[1:]])
     value = float(words[0])
-    return {"score": value, "reward": 9.0, f"said_{len(words)}_words": True, "note": "high" if value > 0.5 else 0}
+    note = "high" if value > 0.5 else 0
+    return {"score": value, "reward": 9.0, f"said_{len(words)}_words": True, "note": note, "declared": note}
 
 
 def _numbers(*texts):

@@ -52,10 +52,10 @@ def test_a_step_with_all_its_results_waits_for_the_trainers_mark(store, url, pag
 
 def test_new_steps_come_at_once_after_a_long_hang(store, url, page):
     add(store, scored("a"))
-    page.clock.install()
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
     page.goto(url)
     expect(rows(page)).to_have_count(1)
-    page.clock.pause_at(page.evaluate("Date.now() / 1000 + 1"))
     held = []
     page.route("**/overview?*", lambda route: held.append(route), times=1)
     add(store, scored("b", step=2))
