@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, get_origin, get_type_hints
 
 from pydantic import create_model
 
@@ -113,9 +113,12 @@ def options_of(target: Any) -> type[Settings]:
         hints = get_type_hints(target, include_extras=True)
     except NameError as error:
         raise ConfigError(f"The annotations of the verifier {target!r} cannot be read: {error}") from error
+    parameters = inspect.signature(target).parameters
+    # Python 3.10 wraps a hint in `Optional` where the default is None, which would hide its `Field` from pydantic.
+    hints |= {name: part.annotation for name, part in parameters.items() if get_origin(part.annotation) is Annotated}
     fields: dict[str, Any] = {
         name: (hints.get(name, Any), ... if part.default is part.empty else part.default)
-        for name, part in inspect.signature(target).parameters.items()
+        for name, part in parameters.items()
         if part.kind is part.KEYWORD_ONLY
     }
     return create_model("Options", __base__=Settings, **fields)
