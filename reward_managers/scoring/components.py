@@ -2,15 +2,18 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 from reward_managers.rewards.base import Verifier, Wrapper
 from reward_managers.rewards.compose import Sum
 from reward_managers.rewards.shape import Shaped, ShapeOptions
 from reward_managers.rewards.sources import matches
 from reward_managers.scoring.scorer import Scorer
-from reward_managers.types import Verdict
+from reward_managers.scoring.verdicts import group_key, settle_group
+from reward_managers.types import Sample, Verdict
 from reward_managers.verifiers.group_length import GroupLength
 
 COMPONENTS_KEY = "gdpo_components"
@@ -85,6 +88,25 @@ def components_text(scorer: Scorer, verdict: Verdict, keys: Collection[str], inf
         _group_reward(scorer, verdict.data_source),
     )
     return json.dumps(components._asdict())
+
+
+def settle_columns(
+    info: Mapping[str, list[Any]],
+    samples: Sequence[Sample],
+    verdicts: Sequence[Verdict],
+    keys: Mapping[str, float | None],
+) -> None:
+    """Give a batch's failures their fallbacks in the columns of `gdpo_reward_keys`, for a caller of verl's own GDPO."""
+    for key in keys.keys() & info.keys():
+        column, sign = info[key], math.copysign(1, keys[key] or 1)
+        groups = defaultdict[object, dict[int, Verdict]](dict)
+        for row, (sample, verdict) in enumerate(zip(samples, verdicts, strict=True)):
+            if isinstance(column[row], int | float):
+                groups[group_key(sample)][row] = replace(verdict, reward=sign * column[row])
+        for group in groups.values():
+            settle_group(list(group.values()))
+            for row, verdict in group.items():
+                column[row] = column[row] if verdict.has_reward else sign * verdict.reward
 
 
 def _unwrapped(route: Verifier) -> tuple[Verifier, ShapeOptions]:

@@ -260,6 +260,15 @@ def test_an_agent_loops_own_reward_and_keys_are_trained_on():
     assert found.flatten().tolist() == pytest.approx(whitened(group_totals((1, RIGHT), (1, FORM)), [1] * 5), abs=1e-4)
 
 
+def test_a_batch_call_gives_a_failure_the_worst_of_each_key_for_verls_own_estimator(tokenizer):
+    gdpo = {"adv_estimator": "gdpo", "gdpo_reward_keys": KEYS, "gdpo_reward_weights": [1, -1]}
+    options = {"verifiers": {"*": FUNCTION}, "isolation": "thread", "config": OmegaConf.create({"algorithm": gdpo})}
+    with DAPORewardManager(tokenizer, **options) as manager:
+        batch = make_batch(tokenizer, ["-3 1", "3 0", "fail", "-9 9"], uid=list("aaab"))
+        info = manager(batch, return_dict=True)["reward_extra_info"]
+    assert (info["accuracy_reward"], info["format_reward"]) == ([-3, 3, -3, -9], [1, 0, 1, 9])
+
+
 def test_a_key_that_nothing_reports_stops_the_run(advantages):
     with pytest.raises(ConfigError, match=r"names 'acuracy_reward'.*Did you mean 'accuracy_reward'"):
         advantages(FUNCTION, MIXED, keys=["acuracy_reward"])

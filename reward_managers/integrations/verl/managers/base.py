@@ -28,7 +28,7 @@ from reward_managers.integrations.verl.managers.samples import SampleReader, Ver
 from reward_managers.integrations.verl.managers.tensors import BatchTokens
 from reward_managers.rewards.functions import is_verl_default
 from reward_managers.rewards.results import read_result
-from reward_managers.scoring.components import COMPONENTS_KEY, components_text
+from reward_managers.scoring.components import COMPONENTS_KEY, components_text, settle_columns
 from reward_managers.scoring.scorer import RewardFunction, Scorer, Setup
 from reward_managers.types import FAILED, Extra, Sample, Status, Verdict
 
@@ -198,11 +198,13 @@ class RewardManager(OurManager):
                 "trainer. Use one that docs/guides/other-trainers.md lists, or call the manager on a batch with `uid`."
             )
         asks_for_exclusion = options.exclude_failed is True or options.exclude_truncated
-        if (asks_for_exclusion or options.ledger or _has_turns(columns)) and ORIGIN_COLUMN not in columns:
+        needs_hook = asks_for_exclusion or options.ledger or self._gdpo_keys is not None or _has_turns(columns)
+        if needs_hook and ORIGIN_COLUMN not in columns:
             self._should_have_hook = False
             logger.warning(
                 "Our hook has not joined this trainer (docs/guides/verl.md). Rows are only marked as `excluded` in the "
-                "extra info, a tool's output is known only by its tags, the trainer places each reward itself, and "
+                "extra info, a tool's output is known only by its tags, the trainer places each reward itself, "
+                "GDPO trains on nothing but `gdpo_reward_keys`, and "
                 "a ledger gets no lost rollouts, and no steps unless the rows have `global_steps`."
             )
 
@@ -220,6 +222,7 @@ class RewardManager(OurManager):
             origins.give(data, samples, tokens.prompt_lengths())
         verdicts = self.scorer.score(samples)
         info = self.scorer.extra_info.of_batch(verdicts)
+        settle_columns(info, samples, verdicts, self._gdpo_keys or {})
         if self.scorer.options.num_examine:
             shown: Counter[str] = Counter()
             for row, sample in enumerate(samples):

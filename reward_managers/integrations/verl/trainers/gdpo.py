@@ -142,7 +142,7 @@ class _Estimator:
         is_scored = np.array([bool(rollout.info.get("has_reward", True)) for rollout in group])
         rewards = np.array([rollout.reward for rollout in group])
         if not is_scored.any():
-            return rewards * (not has_baseline)
+            return np.zeros(len(group)) if has_baseline else rewards
         parts, added = self._components([rollout for rollout, keep in zip(group, is_scored, strict=True) if keep])
         self._announce({**parts, **added})
         # A failure is the lowest in every component, and lower still by what its reward lacks to the lowest.
@@ -190,11 +190,10 @@ class _Estimator:
         named = {}
         for key in (key for key in self._keys if key not in ADDED):
             given = [None if key in one.absent else row.info.get(key) for row, one in zip(group, made, strict=True)]
+            given = [one.score for one in made] if key == SCORE else given
             values = np.array([value if _is_number(value) else math.nan for value in given], dtype=float)
-            part = parts.get(key) or parts.get(key.partition("/")[0])
-            if key in parts:
-                named[key] = parts[key]
-            elif not np.isnan(values).all():
+            if not np.isnan(values).all():
+                part = parts.get(key) or parts.get(key.partition("/")[0])
                 named[key] = _Component(values, part.weight if part else 1.0)
         return named
 
