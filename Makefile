@@ -76,11 +76,12 @@ docs: .venv/.ready
 
 environments: .venv-trl/.ready .venv-vllm/.ready .venv-others/.ready .verl/.ready
 
-# pip would compile every file on one core. Python compiles the few that are skipped here when they are imported.
+# pip would compile every file on one core. What is skipped here is seldom imported.
 .venv/.ready: pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[verl,trl,reasoning-gym,dev]'
-	-$(BIN)/python -W ignore -m compileall -qq -j0 -x '/(tests|rllib)/|/transformers/models/(?!auto/)' .venv/lib reward_managers
+	$(BIN)/python -W ignore -m compileall -qq -j0 -x '/(tests|rllib)/|/transformers/models/(?!auto/)' \
+		.venv/lib reward_managers || true  # some packages ship files for a newer Python
 	touch $@
 
 # The newest TRL breaks verl, and vLLM and the other trainers pin their own torch. Each gets a thin environment on top of .venv.
