@@ -20,7 +20,7 @@ from verl.utils.tensordict_utils import get_tensordict, list_of_dict_to_tensordi
 from recipes.ray_local import join_or_start_ray
 from recipes.train import compose
 from reward_managers import Sample, Scorer
-from reward_managers.integrations.verl.managers.handoff import HANDOFF_KEY, Handoff
+from reward_managers.integrations.verl.managers.handoff import HANDOFF_KEY, ONE_TURN_KEY, Handoff
 from reward_managers.integrations.verl.managers.origins import read_origin, rollout_id
 from reward_managers.integrations.verl.trainers.accounting import Accounts
 from reward_managers.integrations.verl.trainers.ended_groups import TrainerGroupStage
@@ -77,7 +77,7 @@ def enqueue(scorer: Scorer, samples: Sequence[Sample]) -> None:
         mask, rewards = torch.ones(sample.n_tokens or 1, dtype=torch.int64), torch.zeros(sample.n_tokens or 1)
         rewards[-1] = verdict.reward
         handoff = Handoff(verdict, sample).pack() if scorer.options.group_reward or not verdict.has_reward else None
-        extra = {"reward_extra_info": scorer.extra_info.of_rollout(verdict), HANDOFF_KEY: handoff}
+        extra = {"reward_extra_info": scorer.extra_info.of_rollout(verdict), HANDOFF_KEY: handoff, ONE_TURN_KEY: True}
         keys.append(f"{sample.group_id}_{row}_0")
         rows.append({"uid": sample.group_id, "response_mask": mask, "rm_scores": rewards, "extra_fields": extra})
     transfer_queue.kv_batch_put(

@@ -1,11 +1,9 @@
 """`reward-managers score`: writes each row of a file again, with its reward."""
 
 import argparse
-import gc
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import asdict
 from typing import TextIO
 
@@ -39,10 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Write the scored rows, and print the summary."""
+    from reward_managers.execution.collector import collecting_rarely
     from reward_managers.scoring.scorer import Scorer
     from reward_managers.tools.score import FileScoring
 
-    with arguments.reserved_stdout() as stdout, arguments.unwinding_on_signals(), _collecting_rarely():
+    with arguments.reserved_stdout() as stdout, arguments.unwinding_on_signals(), collecting_rarely():
         only_json = args.json == STANDARD_OUTPUT
         path = args.output or (None if only_json or stdout.isatty() else STANDARD_OUTPUT)
         if path and args.json and os.path.realpath(path) == os.path.realpath(args.json):
@@ -70,14 +69,3 @@ def run(args: argparse.Namespace) -> int:
         if not (path or only_json):
             print("To keep the scored rows, add -o OUT.jsonl.", file=stdout)
     return 0
-
-
-@contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """Let a batch's objects come and go between two garbage collections, which otherwise take a tenth of the time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(50_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)

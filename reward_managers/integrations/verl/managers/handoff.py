@@ -14,6 +14,8 @@ from reward_managers.types import Sample, Verdict
 
 MASK_COLUMN = "reward_managers_mask"
 HANDOFF_KEY = "reward_managers_handoff"
+ONE_TURN_KEY = "reward_managers_one_turn"
+"""True in the queue's extra fields of a rollout in which the policy wrote every token."""
 STOP_COLUMN = "reward_managers_stop"
 """Holds the engine's stop reason, or `OUT_OF_BUDGET` if the tool loop left a call unanswered."""
 OUT_OF_BUDGET = "out_of_budget"

@@ -10,7 +10,13 @@ from typing import Any
 import ray
 
 from reward_managers.integrations.verl import private_names
-from reward_managers.integrations.verl.managers.handoff import HANDOFF_KEY, MASK_COLUMN, STOP_COLUMN, mask_text
+from reward_managers.integrations.verl.managers.handoff import (
+    HANDOFF_KEY,
+    MASK_COLUMN,
+    ONE_TURN_KEY,
+    STOP_COLUMN,
+    mask_text,
+)
 from reward_managers.integrations.verl.trainers.stop_reasons import noting_stops, stop_reason
 
 INFO_KEY = "reward_managers_info"
@@ -47,6 +53,8 @@ def join(worker: Any, hold_info: bool) -> None:
         fields[HANDOFF_KEY] = handoff or (b"" if ends_on_tool else None)
         if hold_info:
             fields[INFO_KEY] = fields.pop("reward_extra_info", {})
+        else:
+            fields[ONE_TURN_KEY] = not any(0 in sequence.response_mask for sequence in sequences)
 
     wraps = worker.reward_managers_wraps = ExitStack()
     wraps.enter_context(noting_stops(worker))

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from reward_managers.execution.collector import collecting_rarely
 from reward_managers.integrations.verl.managers.handoff import Handoff
 from reward_managers.integrations.verl.managers.tensors import reward_cells, turn_ends
 from reward_managers.scoring.extra_info import FIXED_KEYS, Aligner
@@ -31,10 +33,10 @@ class EndedRollout:
     handoff: bytes | None
     """None where verl's own placement is right and the reward is final."""
     group: Hashable
-    masks: list[torch.Tensor] = field(default_factory=list)
-    """The `response_mask` of each of its sequences, if it is `unfinished`. The last one was scored."""
     rewards: list[torch.Tensor] = field(default_factory=list)
-    """The `rm_scores` of the same."""
+    """The `rm_scores` of each of its sequences, if it is `unfinished`. The last one was scored."""
+    masks: list[torch.Tensor] = field(default_factory=list)
+    """The `response_mask` of the same. It may be left empty where the policy wrote every token."""
     is_placed: bool = False
     """Set by the stage where it has rewritten `rewards`."""
     only_votes: bool = False
@@ -68,7 +70,8 @@ class TrainerGroupStage:
     def timed(self) -> Iterator[None]:
         """Count the block's time as the stage's."""
         start = time.perf_counter()
-        yield
+        with collecting_rarely():
+            yield
         self._seconds += time.perf_counter() - start
 
     def take_seconds(self) -> float:
@@ -104,9 +107,10 @@ class TrainerGroupStage:
             self._recorder.record(list(final.values()), [verdicts[row] for row in final], final=True)
         for row, (rollout, verdict) in enumerate(zip(pending, verdicts, strict=True)):
             rollout.only_votes = verdict.reason == NO_GROUND_TRUTH
-            rollout.is_placed = rollout.handoff is not None or row in changed
+            # On a single turn, verl has put the reward where it belongs.
+            rollout.is_placed = row in changed or (rollout.handoff is not None and bool(rollout.masks))
             if rollout.is_placed:
-                *earlier, last = zip(rollout.masks, rollout.rewards, strict=True)
+                *earlier, last = zip_longest(rollout.masks, rollout.rewards)
                 for mask, rewards in earlier:
                     _place(replace(verdict, turn_rewards=None), mask, rewards)
                 _place(verdict, *last)
@@ -137,7 +141,7 @@ def _settle_column(key: str, rollouts: Sequence[EndedRollout], verdicts: Sequenc
 
 def _read_handoff(rollout: EndedRollout) -> Handoff:
     """Return the manager's handoff with the reward that verl was given, which a user's subclass may have changed."""
-    given = float(rollout.rewards[-1].sum())
+    given = float(rollout.rewards[-1].numpy().sum())
     if not rollout.handoff:
         # An agent loop that sets its own reward has extra info of its own.
         status = Status.OK if rollout.info.get("has_reward", True) else Status(rollout.info["status"])
@@ -149,7 +153,8 @@ def _read_handoff(rollout: EndedRollout) -> Handoff:
     return handoff
 
 
-def _place(verdict: Verdict, mask: torch.Tensor, rewards: torch.Tensor) -> None:
-    rewards.zero_()
-    for column, reward in reward_cells(verdict, turn_ends(mask.numpy() != 0).tolist()):
-        rewards[column] = reward
+def _place(verdict: Verdict, mask: torch.Tensor | None, rewards: torch.Tensor) -> None:
+    cells = rewards.numpy()  # the same memory, at a tenth of the cost of a call
+    cells.fill(0)
+    for column, reward in reward_cells(verdict, [-1] if mask is None else turn_ends(mask.numpy() != 0).tolist()):
+        cells[column] = reward

@@ -13,7 +13,7 @@ from tensordict import NonTensorStack, TensorDict
 from reward_managers.config import Options
 from reward_managers.errors import ConfigError
 from reward_managers.integrations.verl import private_names
-from reward_managers.integrations.verl.managers.handoff import HANDOFF_KEY
+from reward_managers.integrations.verl.managers.handoff import HANDOFF_KEY, ONE_TURN_KEY
 from reward_managers.integrations.verl.trainers.ended_groups import EndedRollout, TrainerGroupStage, unfinished
 from reward_managers.integrations.verl.trainers.exclusion import BatchRow, Exclusion
 
@@ -96,20 +96,20 @@ class QueueStages:
         """Run the group stage on whole groups. It takes the handoff away, so a resumed run does not repeat it."""
         if not keys:
             return
-        stored = transfer_queue.kv_batch_get(keys, partition, ["extra_fields"])["extra_fields"]
-        extra = {key: dict(getattr(fields, "data", fields)) for key, fields in zip(keys, stored, strict=True)}
+        stored = transfer_queue.kv_batch_get(keys, partition, ["extra_fields"]).get("extra_fields")
+        extra = {key: dict(fields) for key, fields in zip(keys, stored.tolist(), strict=True)}
         sequences = _by_rollout(keys)
         rollouts = [
             EndedRollout(dict(extra[last].get(_INFO, {})), extra[last].pop(HANDOFF_KEY, None), _group(last))
             for *_, last in sequences
         ]
-        pending = [(rollouts[row], key) for row in unfinished(rollouts) for key in sequences[row]]
-        if pending:
-            data = transfer_queue.kv_batch_get([key for _, key in pending], partition, ["response_mask", "rm_scores"])
-            rows = zip(pending, data["response_mask"].unbind(), data["rm_scores"].unbind(), strict=True)
-            for (rollout, _), mask, rewards in rows:
-                rollout.masks.append(mask)
-                rollout.rewards.append(rewards.clone())
+        pending = {key: rollouts[row] for row in unfinished(rollouts) for key in sequences[row]}
+        for key, rewards in zip(pending, _get(list(pending), "rm_scores", partition), strict=True):
+            pending[key].rewards.append(rewards)
+        # Each tensor that crosses the queue costs more than all else here, so plain masks stay there.
+        masked = [key for own in sequences if not extra[own[-1]].get(ONE_TURN_KEY) for key in own if key in pending]
+        for key, mask in zip(masked, _get(masked, "response_mask", partition), strict=True):
+            pending[key].masks.append(mask)
         self._groups.finish(rollouts)
         if partition == "train" and self._filter_metric in ("acc", "score"):
             self._refuse_rows_without_truth(rollouts)
@@ -225,8 +225,8 @@ def _by_rollout(keys: Iterable[str]) -> list[list[str]]:
     return list(sequences.values())
 
 
-def _get(keys: list[str], field: str) -> Sequence[torch.Tensor]:
-    return transfer_queue.kv_batch_get(keys, "train", [field])[field].unbind() if keys else ()
+def _get(keys: list[str], field: str, partition: str = "train") -> Sequence[torch.Tensor]:
+    return transfer_queue.kv_batch_get(keys, partition, [field])[field].unbind() if keys else ()
 
 
 def _totals(keys: list[str], field: str) -> list[float]:
