@@ -130,13 +130,37 @@ class TokenReader:
             evidence or ["tokens"] * len(responses),
             strict=True,
         )
-        return [self._reading(*row, limit) for row in rows]
+        return [self.read_row(*row, limit) for row in rows]
 
-    def read_one(
-        self, ids: Ids, mask: Ids | None, prompt: Ids | None, limit: int | None, evidence: Evidence
+    def read_row(
+        self,
+        ids: Ids,
+        text: str | Exception,
+        mask: Ids | None,
+        prompt: Ids | None,
+        evidence: Evidence,
+        limit: int | None,
     ) -> Reading:
-        """Read one response, as `read` does."""
-        return self._reading(ids, self.texts((ids,))[0], mask, prompt, evidence, limit)
+        """Read one response as `read` does, given what `texts` made of it."""
+        n_tokens = len(ids) if mask is None or np.any(mask) else 0
+        truncated = limit is not None and len(ids) >= limit and self.is_cut_off(ids, limit)
+        try:
+            if isinstance(text, Exception):
+                raise text
+            opened = None
+            if prompt is not None and len(prompt):
+                opened = self._opened_by(np.asarray(prompt[-PROMPT_END_TOKENS:], np.int64).tobytes())
+            has_markers = not self._skip or self._has_dropped_marker(ids)
+            if mask is None and not has_markers and self._format.is_idle and is_plain(text):
+                return Reading(text, None, n_tokens, truncated, opened, None, True)  # most rows
+            if mask is None or np.all(mask):
+                marked = self._policy_text(ids, text) if has_markers else text
+                segments = self._flat_segments(text, marked, opened, evidence if mask is None else "mask")
+            else:
+                segments = self._format.rewrite_segments(self._by_mask(ids, mask), opened == THINK)
+            return Reading(text, segments, n_tokens, truncated, opened)
+        except Exception as error:
+            return Reading("", None, n_tokens, truncated, None, f"decoding raised {error!r}")
 
     def read_text(
         self, response: str, prompt: str | None = None, limit: int | None = None, evidence: Evidence = "tokens"
@@ -170,35 +194,6 @@ class TokenReader:
             return self.decoder.decode_rows(rows)
         except Exception as error:
             return [error] if len(rows) == 1 else [text for ids in rows for text in self.texts([ids])]
-
-    def _reading(
-        self,
-        ids: Ids,
-        text: str | Exception,
-        mask: Ids | None,
-        prompt: Ids | None,
-        evidence: Evidence,
-        limit: int | None,
-    ) -> Reading:
-        n_tokens = len(ids) if mask is None or np.any(mask) else 0
-        truncated = limit is not None and len(ids) >= limit and self.is_cut_off(ids, limit)
-        try:
-            if isinstance(text, Exception):
-                raise text
-            opened = None
-            if prompt is not None and len(prompt):
-                opened = self._opened_by(np.asarray(prompt[-PROMPT_END_TOKENS:], np.int64).tobytes())
-            has_markers = not self._skip or self._has_dropped_marker(ids)
-            if mask is None and not has_markers and self._format.is_idle and is_plain(text):
-                return Reading(text, None, n_tokens, truncated, opened, None, True)  # most rows
-            if mask is None or np.all(mask):
-                marked = self._policy_text(ids, text) if has_markers else text
-                segments = self._flat_segments(text, marked, opened, evidence if mask is None else "mask")
-            else:
-                segments = self._format.rewrite_segments(self._by_mask(ids, mask), opened == THINK)
-            return Reading(text, segments, n_tokens, truncated, opened)
-        except Exception as error:
-            return Reading("", None, n_tokens, truncated, None, f"decoding raised {error!r}")
 
     def _flat_segments(
         self, text: str, marked: str, opened: str | None, evidence: Evidence

@@ -24,7 +24,7 @@ from reward_managers.integrations.verl.managers.handoff import (
     read_mask,
 )
 from reward_managers.integrations.verl.managers.origins import ORIGIN_COLUMN, Origins, read_origin
-from reward_managers.integrations.verl.managers.samples import SampleReader, VerlCompat
+from reward_managers.integrations.verl.managers.samples import Batch, SampleReader, VerlCompat, has_turns
 from reward_managers.integrations.verl.managers.tensors import BatchTokens
 from reward_managers.rewards.functions import is_verl_default
 from reward_managers.rewards.results import read_result
@@ -130,11 +130,10 @@ class RewardManager(OurManager):
         sent, origins = read_origin(columns), self._live_origins()
         # The trainer's announcement names the prompt, so here it is read only to be kept.
         keeps_prompt = bool(sent.keeps_text if sent else origins)
-        (sample,) = self._reader.read(
-            columns, tokens, {row: response}, self._loop_compat, self._length_limit, sent and sent.step, keeps_prompt
-        )
+        batch = Batch(columns, tokens, self._length_limit, sent and sent.step)
+        sample = self._reader.read_row(batch, row, response, self._loop_compat, keeps_prompt)
         # Without a mask the turns cannot be counted, and the trainer gets the total of their rewards anyway.
-        sample.turns_unknown = not is_joined and response.mask is None and _has_turns(columns)
+        sample.turns_unknown = not is_joined and response.mask is None and has_turns(columns, -1)
         if origins:
             sample.origin = origins.of_rollout(data, sent, sample, tokens.prompt_length(row))
         verdict = await self.scorer.ascore_rollout(sample)
@@ -198,7 +197,7 @@ class RewardManager(OurManager):
                 "trainer. Use one that docs/guides/other-trainers.md lists, or call the manager on a batch with `uid`."
             )
         asks_for_exclusion = options.exclude_failed is True or options.exclude_truncated
-        needs_hook = asks_for_exclusion or options.ledger or self._gdpo_keys is not None or _has_turns(columns)
+        needs_hook = asks_for_exclusion or options.ledger or self._gdpo_keys is not None or has_turns(columns, -1)
         if needs_hook and ORIGIN_COLUMN not in columns:
             self._should_have_hook = False
             logger.warning(
@@ -212,12 +211,10 @@ class RewardManager(OurManager):
         tokens = BatchTokens(data)
         if not tokens.rows:
             return tokens.place([], []), self.scorer.extra_info.of_batch([])
-        responses = {row: tokens.response(row) for row in range(tokens.rows)}
-        # verl pads a batch to the length limit.
-        step = data.meta_info.get("global_steps")
-        limit = self._length_limit or tokens.width
-        columns, origins = data.non_tensor_batch, self._live_origins()
-        samples = self._reader.read(columns, tokens, responses, self._batch_compat, limit, step, bool(origins))
+        responses, origins = list(map(tokens.response, range(tokens.rows))), self._live_origins()
+        limit = self._length_limit or tokens.width  # verl pads a batch to the length limit
+        batch = Batch(data.non_tensor_batch, tokens, limit, data.meta_info.get("global_steps"))
+        samples = self._reader.read_batch(batch, responses, self._batch_compat, bool(origins))
         if origins:
             origins.give(data, samples, tokens.prompt_lengths())
         verdicts = self.scorer.score(samples)
@@ -227,7 +224,7 @@ class RewardManager(OurManager):
             shown: Counter[str] = Counter()
             for row, sample in enumerate(samples):
                 self._show(shown, sample, verdicts[row], tokens, row, {key: info[key][row] for key in info})
-        return tokens.place(list(responses.values()), verdicts), info
+        return tokens.place(responses, verdicts), info
 
     def _show(
         self,
@@ -246,11 +243,6 @@ class RewardManager(OurManager):
             fields = {"prompt": prompt, "response": sample.response, "ground_truth": sample.ground_truth, **why, **info}
             text = "\n".join(f"[{name}] {value}" for name, value in fields.items())
             print(printable(text, keep="\n\t"), flush=True)
-
-
-def _has_turns(columns: Mapping[str, Any]) -> bool:
-    """Tell whether verl counts more turns than a prompt and one reply."""
-    return "__num_turns__" in columns and (columns["__num_turns__"][-1] or 0) > 2
 
 
 def _checked(score: Any, row: int) -> float:

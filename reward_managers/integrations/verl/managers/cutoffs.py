@@ -1,6 +1,7 @@
 """Finds the rollouts that were stopped before the response limit: by the model's context, or by the tool loop."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -27,29 +28,28 @@ class Cutoffs:
         self._runs_tools = lookup(rollout, "multi_turn.max_assistant_turns") != 1
         self._reader = reader
 
-    def mark(
-        self, samples: list[Sample], columns: Mapping[str, Any], tokens: BatchTokens, responses: Mapping[int, Response]
-    ) -> None:
-        """Set `truncated` on each of these rows' samples that did not end by itself."""
-        told, agents = columns.get(STOP_COLUMN), columns.get("agent_name")
+    def stopped_early(
+        self, sample: Sample, columns: Mapping[str, Any], tokens: BatchTokens, row: int, response: Response
+    ) -> bool:
+        """Tell whether a row that is below the response limit did not end by itself."""
+        reason = columns[STOP_COLUMN][row] if STOP_COLUMN in columns else None
+        if reason == OUT_OF_BUDGET:
+            return True
+        is_open = self._reader.is_cut_off(response.ids, 1)
+        if is_open and self._engine_stopped(reason or _stated_reason(columns, row), tokens, row, sample):
+            return True
         # Where the hook has watched the tool loop, there is nothing to infer.
-        infers = MASK_COLUMN not in columns and self._runs_tools
-        for sample, (row, response) in zip(samples, responses.items(), strict=True):
-            if sample.truncated or not sample.n_tokens:
-                continue
-            reason = None if told is None else told[row]
-            if self._reader.is_cut_off(response.ids, 1):
-                sample.truncated = self._engine_stopped(reason or _stated_reason(columns, row), tokens, row, sample)
-            if reason == OUT_OF_BUDGET:
-                sample.truncated = True
-            elif infers and (self._default_loop if agents is None else agents[row]) == _TOOL_LOOP:
-                sample.truncated = sample.truncated or _awaits_a_tool(sample)
+        if MASK_COLUMN in columns or not self._runs_tools:
+            return False
+        loop = columns["agent_name"][row] if "agent_name" in columns else self._default_loop
+        return loop == _TOOL_LOOP and _awaits_a_tool(sample)
 
     def _engine_stopped(self, reason: Any, tokens: BatchTokens, row: int, sample: Sample) -> bool:
         """Decide on a response without an end token. For vLLM, verl says `completed` also at a limit."""
         if isinstance(reason, str) and reason in (*_STOPPED, "stop"):
             return reason != "stop"
-        return bool(self._context) and tokens.prompt_length(row) + (sample.n_tokens or 0) >= self._context
+        room = self._context - (sample.n_tokens or 0) if self._context else math.inf
+        return tokens.longest_prompt >= room and tokens.prompt_length(row) >= room
 
 
 def _stated_reason(columns: Mapping[str, Any], row: int) -> Any:

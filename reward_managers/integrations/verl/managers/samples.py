@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from reward_managers.config.gdpo import experiment_for_function
 from reward_managers.config.verl_keys import lookup
@@ -15,6 +15,8 @@ from reward_managers.rollouts.turns import Evidence
 from reward_managers.scoring.scorer import Scorer
 from reward_managers.types import Sample
 
+_MAPPINGS = (dict, Mapping)  # the first is much quicker to check
+
 
 @dataclass(frozen=True, slots=True)
 class VerlCompat:
@@ -26,6 +28,15 @@ class VerlCompat:
     strips_eos_text: bool = False
 
 
+class Batch(NamedTuple):
+    """What the rows of one call share. `step` counts where they have no `global_steps`."""
+
+    columns: Mapping[str, Any]
+    tokens: BatchTokens
+    length_limit: int | None
+    step: int | None
+
+
 class SampleReader:
     """Reads samples as `scorer` needs them, with one tokenizer. `config` is verl's, or None."""
 
@@ -33,59 +44,73 @@ class SampleReader:
         self._scorer, options = scorer, scorer.options
         template = lookup(config, "actor_rollout_ref.model.custom_chat_template")
         self.tokens = scorer.token_reader(tokenizer, template=template)
+        self.tokens.decoder.prepare()
         self._cutoffs = Cutoffs(config, tokenizer, self.tokens)
         self._experiment = experiment_for_function(config)
         eos_text = getattr(tokenizer, "eos_token", None)
         self._eos_text = eos_text if options.skip_special_tokens and isinstance(eos_text, str) else ""
 
-    def read(
-        self,
-        columns: Mapping[str, Any],
-        tokens: BatchTokens,
-        responses: Mapping[int, Response],
-        compat: VerlCompat,
-        length_limit: int | None,
-        step: int | None = None,
-        is_recorded: bool = False,
+    def read_batch(
+        self, batch: Batch, responses: Sequence[Response], compat: VerlCompat, is_recorded: bool
     ) -> list[Sample]:
-        """Return one sample for each row in `responses`."""
-        scorer, rows = self._scorer, list(responses)
-        sources = _column(columns, scorer.options.reward_fn_key)
-        rewards = columns.get("reward_model") if scorer.groups.rewards else _column(columns, "reward_model")
-        groups, steps, markers = columns.get("uid"), columns.get("global_steps"), scorer.options.reasoning_markers
-        readings = self.tokens.read(
-            [found.ids for found in responses.values()],
-            masks=[found.mask for found in responses.values()],
-            prompts=tokens.prompt_ends(rows),
-            limit=length_limit,
-            evidence=_evidence(columns.get("__num_turns__"), rows, tokens.has_mask),
-        )
-        samples = []
-        for row, reading, info in zip(rows, readings, _extra_infos(columns, rows, compat), strict=True):
-            if type(source := sources[row]) is not str:
-                source = source_name(source)
-            if self._experiment is not None and isinstance(info, dict):
-                info["experiment_name"] = self._experiment
-            sample = Sample.from_reading(reading, source, None, info)
-            sample.markers, sample.step = markers, step if steps is None else int(steps[row])
-            if groups is not None:
-                sample.group_id = str(groups[row])
-            if compat.strips_eos_text:
-                sample.response = reading.text.removesuffix(self._eos_text)
-            try:
-                sample.ground_truth = rewards[row]["ground_truth"]  # type: ignore[index]
-            except (KeyError, IndexError, TypeError):
-                if not scorer.groups.votes_on(source):
-                    sample.read_error, sample.read_error_is_outside = "its reward_model has no 'ground_truth'", True
-            samples.append(sample)
-        if scorer.needs_prompt or is_recorded:
-            for sample, prompt in zip(samples, self._prompts(columns, tokens, rows), strict=True):
-                if not isinstance(prompt, Exception):
-                    sample.prompt = prompt
-                elif scorer.needs_prompt:
-                    sample.read_error, sample.read_error_is_outside = f"decoding raised {prompt!r}", True
-        self._cutoffs.mark(samples, columns, tokens, responses)
+        """Return a sample for each row. The rows are decoded together, which is faster."""
+        texts = self.tokens.texts([response.ids for response in responses])
+        samples = [self._sample(batch, row, responses[row], text, compat) for row, text in enumerate(texts)]
+        if is_recorded or self._scorer.needs_prompt:
+            self._add_prompts(batch, range(len(samples)), samples)
         return samples
+
+    def read_row(self, batch: Batch, row: int, response: Response, compat: VerlCompat, is_recorded: bool) -> Sample:
+        """Return the sample of one row."""
+        sample = self._sample(batch, row, response, self.tokens.texts((response.ids,))[0], compat)
+        if is_recorded or self._scorer.needs_prompt:
+            self._add_prompts(batch, (row,), (sample,))
+        return sample
+
+    def _sample(self, batch: Batch, row: int, response: Response, text: str | Exception, compat: VerlCompat) -> Sample:
+        scorer, (columns, tokens, limit, step) = self._scorer, batch
+        if type(source := _column(columns, scorer.options.reward_fn_key)[row]) is not str:
+            source = source_name(source)
+        rewards = columns.get("reward_model") if scorer.groups.rewards else _column(columns, "reward_model")
+        evidence: Evidence = "agent" if has_turns(columns, row) else "mask" if tokens.has_mask else "tokens"
+        reading = self.tokens.read_row(response.ids, text, response.mask, tokens.prompt_end(row), evidence, limit)
+        sample = Sample.from_reading(reading, source, None, self._extra_info(columns, row, compat))
+        sample.markers = scorer.options.reasoning_markers
+        sample.step = int(columns["global_steps"][row]) if "global_steps" in columns else step
+        if "uid" in columns:
+            sample.group_id = str(columns["uid"][row])
+        if compat.strips_eos_text:
+            sample.response = reading.text.removesuffix(self._eos_text)
+        try:
+            sample.ground_truth = rewards[row]["ground_truth"]  # type: ignore[index]
+        except (KeyError, IndexError, TypeError):
+            if not scorer.groups.votes_on(source):
+                sample.read_error, sample.read_error_is_outside = "its reward_model has no 'ground_truth'", True
+        if sample.n_tokens and not sample.truncated:
+            sample.truncated = self._cutoffs.stopped_early(sample, columns, tokens, row, response)
+        return sample
+
+    def _extra_info(self, columns: Mapping[str, Any], row: int, compat: VerlCompat) -> Any:
+        info = columns["extra_info"][row] if "extra_info" in columns else None
+        if not (info is None or isinstance(info, _MAPPINGS)):
+            return info
+        info = dict(info or ())
+        if compat.tool_fields and "tool_extra_fields" in columns and columns["tool_extra_fields"][row] is not None:
+            info.update(columns["tool_extra_fields"][row])
+        if compat.num_turns:
+            info["num_turns"] = columns["__num_turns__"][row] if "__num_turns__" in columns else None
+        if compat.rollout_scores:
+            info["rollout_reward_scores"] = columns["reward_scores"][row] if "reward_scores" in columns else {}
+        if self._experiment is not None:
+            info["experiment_name"] = self._experiment
+        return info
+
+    def _add_prompts(self, batch: Batch, rows: Sequence[int], samples: Sequence[Sample]) -> None:
+        for sample, prompt in zip(samples, self._prompts(batch.columns, batch.tokens, rows), strict=True):
+            if not isinstance(prompt, Exception):
+                sample.prompt = prompt
+            elif self._scorer.needs_prompt:
+                sample.read_error, sample.read_error_is_outside = f"decoding raised {prompt!r}", True
 
     def _prompts(self, columns: Mapping[str, Any], tokens: BatchTokens, rows: Sequence[int]) -> Sequence[Any]:
         """Return each row's prompt. One that several rows share is read once."""
@@ -100,10 +125,9 @@ class SampleReader:
         return [texts[key] for key in keys]
 
 
-def _evidence(turns: Any, rows: Sequence[int], has_mask: bool) -> list[Evidence]:
-    """Say what is known of who wrote each row. verl counts a prompt and one response as two turns."""
-    alone: Evidence = "mask" if has_mask else "tokens"
-    return [alone] * len(rows) if turns is None else ["agent" if (turns[row] or 0) > 2 else alone for row in rows]
+def has_turns(columns: Mapping[str, Any], row: int) -> bool:
+    """Tell whether verl counts more turns in a row than a prompt and one reply."""
+    return "__num_turns__" in columns and (columns["__num_turns__"][row] or 0) > 2
 
 
 def _column(columns: Mapping[str, Any], name: str) -> Any:
@@ -118,21 +142,3 @@ def _raw_prompt(messages: Any) -> Any:
     except (AttributeError, TypeError):
         return InputError(f"raw_prompt is a {type(messages).__name__} that holds neither text nor chat messages")
     return messages if isinstance(messages, str) else list(messages)
-
-
-def _extra_infos(columns: Mapping[str, Any], rows: list[int], compat: VerlCompat) -> list[Any]:
-    given, turns, scores = columns.get("extra_info"), columns.get("__num_turns__"), columns.get("reward_scores")
-    tools = columns.get("tool_extra_fields") if compat.tool_fields else None
-    infos = []
-    for row in rows:
-        info = None if given is None else given[row]
-        if info is None or isinstance(info, dict | Mapping):
-            info = dict(info or ())
-            if tools is not None and tools[row] is not None:
-                info.update(tools[row])
-            if compat.num_turns:
-                info["num_turns"] = None if turns is None else turns[row]
-            if compat.rollout_scores:
-                info["rollout_reward_scores"] = {} if scores is None else scores[row]
-        infos.append(info)
-    return infos

@@ -56,6 +56,8 @@ class BatchTokens:
             raise InputError(f"response_mask is {self._policy.shape[1]} wide, but responses are {self.width}.")
         self._prompt_width = self._attention.shape[1] - self.width
         self._lengths = self._stated_lengths(data.non_tensor_batch.get("response_len"))
+        self.longest_prompt = self._prompt_width if self._lengths is None else self._attention.shape[1]
+        """No row has more prompt tokens than this."""
         if self._lengths is None:
             prompt_width = batch["prompts"].shape[-1] if "prompts" in batch else max(0, self._prompt_width)
             if prompt_width != self._prompt_width:
@@ -93,13 +95,15 @@ class BatchTokens:
         lengths: list[int] = self._attention[:, : self._prompt_width].sum(axis=1, dtype=np.int64).tolist()
         return lengths
 
-    def prompt_ends(self, rows: Sequence[int]) -> Sequence[Row] | Row | None:
-        """Return these rows' prompts without padding at their ends, or None if the batch has no prompts."""
+    def prompt_end(self, row: int) -> Row | None:
+        """Return one row's prompt without padding at its end, or None if the batch has no prompts."""
         if self._prompts is None or not self._prompts.shape[1]:
             return None
-        if len(rows) == self.rows and self._prompts_end_at_the_edge():
-            return self._prompts
-        return [self.prompt(row) for row in rows]
+        if self._lengths is None:
+            ends_at_the_edge = self._attention[row, self._prompt_width - 1]
+        else:
+            ends_at_the_edge = self.rows == 1 and self._prompts.shape[1] == self._prompt_width
+        return self._prompts[row] if ends_at_the_edge else self.prompt(row)
 
     def prompt(self, row: int) -> Row:
         """Return one row's prompt, without padding."""
@@ -125,11 +129,6 @@ class BatchTokens:
         else:
             placed = torch.zeros(self.rows * self.width, dtype=torch.float32, device=device)
         return placed.scatter_(0, cells, values).view(self.rows, self.width)
-
-    def _prompts_end_at_the_edge(self) -> bool:
-        if self._lengths is None:
-            return bool(self._attention[:, self._prompt_width - 1].all())
-        return self.rows == 1 and self._prompts is not None and self._prompts.shape[1] == self._prompt_width
 
     def _stated_lengths(self, lengths: Row | None) -> Row | None:
         """verl pads the prompts, responses and mask of a multi-sequence rollout apart, each on the right.

@@ -33,10 +33,10 @@ class EndedRollout:
     handoff: bytes | None
     """None where verl's own placement is right and the reward is final."""
     group: Hashable
+    masks: list[torch.Tensor] = field(default_factory=list)
+    """The `response_mask` of each sequence in `rewards`. It may be left empty where the policy wrote every token."""
     rewards: list[torch.Tensor] = field(default_factory=list)
     """The `rm_scores` of each of its sequences, if it is `unfinished`. The last one was scored."""
-    masks: list[torch.Tensor] = field(default_factory=list)
-    """The `response_mask` of the same. It may be left empty where the policy wrote every token."""
     is_placed: bool = False
     """Set by the stage where it has rewritten `rewards`."""
     only_votes: bool = False
