@@ -6,7 +6,7 @@ JOBS ?= 2
 PARALLEL := $(PYTEST) -n $(JOBS) --dist loadgroup --no-loadscope-reorder --durations 15
 SIDE_BY_SIDE := $(MAKE) --no-print-directory --keep-going --jobs $(JOBS) --output-sync=target
 IN_VENV := not vllm and not others and not llamacpp and not wheel
-# The folder of labelled responses that the benchmarks read; docs/benchmarks.md describes it.
+# The folder of labelled responses that the benchmarks read; benchmarks/README.md describes it.
 DATA ?= data
 
 # The tests start hundreds of interpreters, and each would compile what it imports.

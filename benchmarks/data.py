@@ -17,7 +17,7 @@ def read_rows(folder: Path, name: str) -> list[Row]:
     """Read one set of the data folder."""
     path = folder / f"{name}.jsonl.gz"
     if not path.is_file():
-        raise SystemExit(f"There is no {path}. docs/benchmarks.md describes the data folder.")
+        raise SystemExit(f"There is no {path}. benchmarks/README.md describes the data folder.")
     with gzip.open(path, "rt", encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
 
