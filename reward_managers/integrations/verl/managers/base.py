@@ -14,6 +14,7 @@ from reward_managers.config.verl_keys import lookup, options_from_verl
 from reward_managers.config.verl_releases import refuse_edited_files
 from reward_managers.display import printable
 from reward_managers.errors import ConfigError, InputError, SampleFailure
+from reward_managers.execution.collector import collecting_rarely
 from reward_managers.integrations.verl import hook
 from reward_managers.integrations.verl.managers.description import describe
 from reward_managers.integrations.verl.managers.handoff import (
@@ -113,7 +114,8 @@ class RewardManager(OurManager):
             rewards = data.batch["rm_scores"]
             info = {key: data.non_tensor_batch[key] for key in data.meta_info.get("reward_extra_keys", ())}
         else:
-            rewards, info = self._score_batch(data)
+            with collecting_rarely():
+                rewards, info = self._score_batch(data)
         return {"reward_tensor": rewards, "reward_extra_info": info} if return_dict else rewards
 
     async def run_single(self, data: Any) -> dict[str, Any]:
