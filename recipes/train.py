@@ -112,6 +112,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         config = prepare(args.recipe, args.overrides)
         if config.trainer.device != "cpu":
             os.execv(sys.executable, main_ppo_command(args.recipe, args.overrides))
+        # Ray would refuse more workers than this names devices.
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         needs_judge = args.recipe == "rubric" and "JUDGE_URL" not in os.environ
         with (
             scripted_judge() if needs_judge else nullcontext() as url,

@@ -1,12 +1,15 @@
 """The CPU as a verl platform. Every process of a run imports this with verl, so it stays light."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import ray
 import torch
 from verl.plugin.platform import PlatformBase, PlatformRegistry
 
@@ -26,7 +29,7 @@ _DEVICE_MODULE = SimpleNamespace(
 
 
 class CpuPlatform(PlatformBase):  # type: ignore[misc]
-    """Answers verl's questions about its device, for one CPU worker."""
+    """Answers verl's questions about its device, for workers on the CPU."""
 
     device_name = "cpu"
     vendor_name = "cpu"
@@ -35,19 +38,23 @@ class CpuPlatform(PlatformBase):  # type: ignore[misc]
     def communication_backend_name(self) -> str:
         """Return `gloo`. In a training worker, first create its process group."""
         # A training worker asks this just before it creates its process group. It would ask torch
-        # for "cpu:gloo,cpu:gloo", which is refused, unless a group exists. One in memory also opens no store port.
+        # for "cpu:gloo,cpu:gloo", which is refused, unless a group exists.
         if "RANK" in os.environ and not torch.distributed.is_initialized():
-            if os.environ["WORLD_SIZE"] != "1":
-                raise ValueError("The CPU back end has one worker: set trainer.nnodes=1 trainer.n_gpus_per_node=1.")
-            store = torch.distributed.HashStore()  # type: ignore[attr-defined]
-            torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+            # The ranks meet in a file, since torch's TCP store listens on every address.
+            name = f"gloo-{ray.get_runtime_context().get_node_id()}-{os.environ['MASTER_PORT']}"
+            torch.distributed.init_process_group(
+                "gloo",
+                init_method=Path(os.environ.get("RAY_TMPDIR", tempfile.gettempdir()), name).as_uri(),
+                rank=int(os.environ["RANK"]),
+                world_size=int(os.environ["WORLD_SIZE"]),
+            )
             # The critic's engine is built next, before anything in this process has read `external_lib`.
             import_module("recipes.cpu_backend.verl_private")
         return "gloo"
 
     def ray_resource_name(self) -> str:
         """Return the Ray resource that stands for a device."""
-        # verl's placement groups always ask for an accelerator, so the profile gives Ray one that is only a number.
+        # verl's placement groups always ask for an accelerator, so the profile gives Ray some that are only a number.
         return "GPU"
 
     def visible_devices_envvar(self) -> str:

@@ -1,8 +1,9 @@
 # @package _global_
-# The CPU back end, with one of each worker, on the toy task. `python -m recipes.train` sets its environment.
+# The CPU back end, on the toy task. `python -m recipes.train` sets its environment.
 trainer:
   device: cpu
   nnodes: 1
+  # The number of training workers. Several shard the models with FSDP2.
   n_gpus_per_node: 1
 
 data:
@@ -65,7 +66,7 @@ ray_kwargs:
   ray_init:
     address: local
     include_dashboard: false
-    # Slots for verl's actors, not cores or devices.
-    num_cpus: 8
-    num_gpus: 1
+    # Slots for verl's actors, not cores or devices. A training worker takes three CPUs and a GPU.
+    num_cpus: 64
+    num_gpus: ${trainer.n_gpus_per_node}
     object_store_memory: 2_000_000_000
