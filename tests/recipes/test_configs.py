@@ -1,3 +1,4 @@
+import inspect
 import re
 import shlex
 from itertools import product
@@ -63,6 +64,16 @@ def toy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("toy")
     toy_task.write(folder)
     return folder
+
+
+@pytest.mark.parametrize(
+    ("overrides", "budget"), [([], 3072), (["profile=cpu"], 1024), (["critic.ppo_max_token_len_per_gpu=99"], 99)]
+)
+def test_the_critics_token_budget_is_under_the_key_that_the_trainer_reads(overrides, budget):
+    from verl.trainer.ppo.v1 import trainer_base
+
+    (key,) = re.findall(r"engine\.max_token_len_per_gpu = critic_cfg\.(\w+)", inspect.getsource(trainer_base))
+    assert train.compose("ppo", overrides).critic[key] == budget
 
 
 def test_dapo_has_the_published_settings():

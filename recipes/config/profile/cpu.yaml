@@ -29,7 +29,6 @@ actor_rollout_ref:
     entropy_coeff: 0.05
     use_dynamic_bsz: true
     ppo_max_token_len_per_gpu: 1024
-    use_torch_compile: false
     fsdp_config:
       use_torch_compile: false
     optim:
@@ -49,6 +48,7 @@ critic:
     use_remove_padding: false
     enable_gradient_checkpointing: false
   ppo_max_token_len_per_gpu: ${actor_rollout_ref.actor.ppo_max_token_len_per_gpu}
+  ppo_infer_max_token_len_per_gpu: ${.ppo_max_token_len_per_gpu}
   fsdp:
     use_torch_compile: false
   optim:

@@ -15,7 +15,6 @@ data:
   train_batch_size: 512
   max_prompt_length: 2048
   max_response_length: 20480
-  truncation: left
 
 algorithm:
   filter_groups:

@@ -22,9 +22,6 @@ actor_rollout_ref:
     ppo_mini_batch_size: 256
     optim:
       lr: 1e-6
-  ref:
-    fsdp_config:
-      param_offload: true
   rollout:
     n: 5
     tensor_model_parallel_size: 2
