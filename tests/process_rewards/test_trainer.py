@@ -1,4 +1,8 @@
-"""PRIME in verl's real trainer: three steps of the recipe, then the third again on stock `main_ppo`."""
+"""PRIME in verl's real trainer: three steps of the recipe, then the third again on stock `main_ppo`.
+
+Both run on two sharded workers, with a bf16 policy and rejection sampling. The expected numbers come from one unsharded
+float32 model in this process.
+"""
 
 import json
 import re
@@ -13,6 +17,7 @@ from unittest.mock import patch
 import pytest
 import torch
 from omegaconf import OmegaConf
+from torch.nn.utils import parameters_to_vector
 from verl.utils.checkpoint.checkpoint_manager import BaseCheckpointManager
 
 from recipes.running_sum_task import WORDS, problems, prompt_ids
@@ -20,6 +25,7 @@ from reward_managers.integrations.verl.prime.stage import ProcessRewards
 from tests.support import prime_script
 from tests.support.plain_prime import plain_advantages, plain_kept
 from tests.support.prime_script import GROUP_SIZE, GROUPS_A_STEP
+from tests.support.shards import load_whole
 from tests.support.verl_runs import ROOT, STOCK_MAIN_PPO, Run, read_lines
 
 pytestmark = [pytest.mark.slow, pytest.mark.extended]
@@ -29,7 +35,10 @@ BETA = 0.05
 SCRIPTED = [
     "actor_rollout_ref.rollout.agent.agent_loop_config_path=agents.yaml",
     "actor_rollout_ref.rollout.agent.default_agent_loop=scripted",
-    "actor_rollout_ref.rollout.calculate_log_probs=false",
+    "trainer.n_gpus_per_node=2",
+    "actor_rollout_ref.actor.fsdp_config.model_dtype=bf16",
+    "algorithm.rollout_correction.rollout_rs=token_k2",
+    "algorithm.rollout_correction.rollout_rs_threshold=190",
     f"actor_rollout_ref.actor.ppo_mini_batch_size={GROUPS_A_STEP}",
     f"data.train_batch_size={GROUPS_A_STEP}",
     "data.shuffle=false",
@@ -86,7 +95,7 @@ def resumed(first):
 
 def saved(run, step, part, name="prime-cpu"):
     folder = run.folder / f"outputs/checkpoints/{name}/global_step_{step}/process_reward"
-    return torch.load(folder / f"{part}_world_size_1_rank_0.pt", weights_only=False)
+    return load_whole(folder, part)
 
 
 def model_after(run, step):
@@ -130,8 +139,13 @@ def trained_on(run, step, name="prime-cpu"):
 @pytest.mark.parametrize("step", [1, 2, 3])
 def test_a_steps_advantages_equal_the_plain_formulas(first, step):
     kept = plain_kept(rollouts_of(first, step, trained_steps=step)[1])
-    expected = dict(zip([each["key"] for each in kept], plain_advantages(kept), strict=True))
-    assert len(expected) == 11
+    # A rejected token counts in every formula, and leaves only the policy's loss.
+    expected = {
+        each["key"]: accepted
+        for each, values in zip(kept, plain_advantages(kept), strict=True)
+        if (accepted := [value for at, value in enumerate(values) if at not in each["rejected"]])
+    }
+    assert (len(kept), len(expected)) == (11, 10)
     assert trained_on(first, step) == {key: pytest.approx(values, abs=1e-3) for key, values in expected.items()}
     # The process term is large enough for this test to see.
     assert plain_advantages(kept, process_coef=0)[0] != pytest.approx(plain_advantages(kept)[0], abs=0.05)
@@ -150,6 +164,23 @@ def test_the_reward_model_descends_the_plain_loss_and_the_metrics_say_so(first, 
     assert loss_of(plain_kept(rollouts_of(first, step, trained_steps=step)[1])) < loss_of(plain_kept(rollouts))
 
 
+@pytest.mark.parametrize("step", [1, 2, 3])
+def test_the_reward_models_shards_are_float32_and_move_as_one_model_does(first, step):
+    model, rollouts = rollouts_of(first, step, trained_steps=step - 1)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=6e-4, weight_decay=0)
+    if step > 1:
+        optimizer.load_state_dict(saved(first, step - 1, "optim"))
+    before = parameters_to_vector(model.parameters())
+    loss_of(plain_kept(rollouts)).backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 10)
+    optimizer.step()
+    after, expected = (parameters_to_vector(each.parameters()) for each in (model_after(first, step), model))
+    assert {weights.dtype for weights in saved(first, step, "model").values()} == {torch.float32}
+    assert (after - expected).norm() < 1e-2 * (after - before).norm()
+    # Adam's first moment holds the gradient itself.
+    torch.testing.assert_close(saved(first, step, "optim")["state"], optimizer.state_dict()["state"])
+
+
 def test_the_ranking_accuracy_is_measured_before_the_model_has_seen_the_labels(first):
     rollouts = rollouts_of(first, 3, trained_steps=2)[1]
     pairs = [(a, b) for a in rollouts for b in rollouts if a["group"] == b["group"] and a["label"] > b["label"]]
@@ -164,6 +195,7 @@ def test_a_resumed_run_repeats_the_step_that_followed_its_checkpoint(first, resu
     assert trained_on(first, 3, "resumed") == {key: pytest.approx(values, abs=1e-3) for key, values in expected.items()}
     for name in ("prime/loss", "prime/ranking_accuracy", "prime/grad_norm"):
         assert resumed.steps[3][name] == pytest.approx(first.steps[3][name], rel=1e-4)
+    torch.testing.assert_close(saved(first, 3, "model", "resumed"), saved(first, 3, "model"))
     torch.testing.assert_close(saved(first, 3, "optim", "resumed")["state"], saved(first, 3, "optim")["state"])
 
 

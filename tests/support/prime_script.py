@@ -9,7 +9,10 @@ BROKEN = WORDS.index("=")
 
 
 def rollout(problem, index, session):
-    """Return a rollout's `status`, `label`, `ids` and `mask`, and the `cut` at which a second sequence begins."""
+    """Return a rollout's `status`, `label`, `ids` and `mask`, and the `cut` at which a second sequence begins.
+
+    `rejected` lists the tokens that `rollout_rs` takes out of the policy's loss.
+    """
     kind = index % GROUPS_A_STEP
     # The last group is all right, and so out of the accuracy range.
     right = kind == 3 or session == 0 or (kind, session) == (2, 3)
@@ -17,13 +20,15 @@ def rollout(problem, index, session):
     if not right:
         ids[rng.randrange(5)] = rng.randrange(MODULUS)
         ids[5] = MODULUS + (ids[5] + 1) % MODULUS
-    found = {"status": "ok", "label": int(right), "ids": ids, "mask": [1] * len(ids), "cut": None}
+    found = {"status": "ok", "label": int(right), "ids": ids, "mask": [1] * len(ids), "cut": None, "rejected": []}
     changes = {
         (0, 0): {"cut": 3},
         (0, 1): {"mask": [1, 1, 0, 0, 1, 1, 1]},
         (0, 2): {"mask": [1, 1, 1, 1, 1, 1, 0]},
+        (0, 3): {"rejected": [1, 6]},
         (1, 1): {"status": "error", "ids": [BROKEN, *ids[1:]]},
         (1, 2): {"ids": ids[-1:], "mask": [1]},
+        (2, 0): {"rejected": range(len(ids))},
         (2, 1): {"cut": 1},
     }
     return {**found, **changes.get((kind, session), {})}

@@ -21,11 +21,13 @@ class Scripted(AgentLoopBase):
         index, session = int(kwargs["extra_info"]["index"]), int(kwargs["session_id"])
         script = rollout(PROBLEMS[index], index, session)
         ids, mask, cut = script["ids"], script["mask"], script["cut"]
+        log_probs = [-100.0 if at in script["rejected"] else -1.0 for at in range(len(ids))]
         return [
             AgentLoopOutput(
                 prompt_ids=prompt_ids(PROBLEMS[index]) + ids[:start],
                 response_ids=ids[start:end],
                 response_mask=mask[start:end],
+                response_logprobs=log_probs[start:end],
                 num_turns=2,
                 metrics={},
                 extra_fields={"script": [index, session, start], "min_global_steps": 0, "max_global_steps": 0},

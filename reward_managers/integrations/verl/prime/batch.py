@@ -62,8 +62,9 @@ class TrainerBatch:
     def __init__(self, batch: Any, excluded: Sequence[bool], outcome: str, with_kl: bool) -> None:
         self._batch = batch
         rewards_field = "token_level_rewards" if with_kl else "rm_scores"
-        data = self._read("response_mask", "extra_fields", "rm_scores", *[rewards_field] * with_kl)
-        masks = [mask.bool() & (not out) for mask, out in zip(data["response_mask"].unbind(), excluded, strict=True)]
+        # `response_mask` has lost the tokens that `rollout_rs` rejected, and those leave only the policy's loss.
+        data = self._read("loss_mask", "extra_fields", "rm_scores", *[rewards_field] * with_kl)
+        masks = [mask.bool() & (not out) for mask, out in zip(data["loss_mask"].unbind(), excluded, strict=True)]
         self.rows = RolloutRows(batch.keys, [len(mask) for mask in masks])
         # verl gives every sequence of a rollout the reward of its last.
         last = [rows[-1] for rows in self.rows.rows]

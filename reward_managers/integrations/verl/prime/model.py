@@ -16,7 +16,9 @@ from verl.single_controller.ray.base import create_colocated_worker_cls
 from verl.trainer.config import CheckpointConfig
 from verl.utils.config import omega_conf_to_dataclass
 from verl.utils.device import get_torch_device
+from verl.utils.torch_dtypes import PrecisionType
 from verl.workers.config import FSDPOptimizerConfig, TrainingWorkerConfig
+from verl.workers.config.engine import QATEngineConfig
 from verl.workers.engine_workers import TrainingWorker
 from verl.workers.utils.padding import no_padding_2_padding, response_from_nested
 
@@ -39,12 +41,9 @@ class ProcessRewardModel:
         policy = trainer.config.actor_rollout_ref
         path = options.path or policy.model.path
         reference_path = options.reference_path or path
-        configs = {_MODEL: _trained_config(trainer, path, options)}
-        if not (trainer.use_reference_policy and reference_path == policy.model.path):
-            configs[_REFERENCE] = _frozen_config(trainer, reference_path)
-        classes = {
-            name: RayClassWithInitArgs(ray.remote(TrainingWorker), config=each) for name, each in configs.items()
-        }
+        classes = {_MODEL: _worker_class(trainer, path, options.optim)}
+        if not _verls_reference_serves(trainer, reference_path):
+            classes[_REFERENCE] = _worker_class(trainer, reference_path, optim=None)
         groups = RayWorkerGroup(
             resource_pool=trainer.resource_pool_manager.resource_pool_dict["global_pool"],
             ray_cls_with_init=create_colocated_worker_cls(classes),
@@ -120,7 +119,7 @@ def _set_optimizer(colocated: Any, optim: OptimizerOptions) -> None:
 
 def _loss(model_output: Any, data: Any, dp_group: Any = None, *, beta: float) -> tuple[Tensor, dict[str, float]]:
     log_probs = no_padding_2_padding(model_output["log_probs"], data).float()
-    mask = data.select("response_mask").to_padded_tensor()["response_mask"]
+    mask = data.select("loss_mask").to_padded_tensor()["loss_mask"]
     offsets, labels, weights = torch.stack(data[_TARGETS].unbind(), dim=1)
     losses = formulas.model_losses(formulas.rollout_scores(log_probs, mask, beta) + beta * offsets, labels)
     # verl sums the gradients of micro-batches, and averages those of ranks.
@@ -142,42 +141,51 @@ def _with(batch: Any, **extra_info: Any) -> Any:
     return replace(batch, fields=None, extra_info=extra_info)
 
 
-def _trained_config(trainer: Any, path: str, options: ProcessRewardOptions) -> Any:
-    actor = trainer.config.actor_rollout_ref.actor
-    engine = _engine_config(actor, trainer.config.actor_rollout_ref.rollout)
-    engine.max_token_len_per_gpu = actor.ppo_max_token_len_per_gpu
-    engine.micro_batch_size_per_gpu = actor.ppo_micro_batch_size_per_gpu
-    return TrainingWorkerConfig(
-        model_type="language_model",
-        model_config=_model_config(trainer, path),
-        engine_config=engine,
-        optimizer_config=FSDPOptimizerConfig(**options.optim.model_dump()),
-        checkpoint_config=CheckpointConfig(),
-    )
-
-
-def _frozen_config(trainer: Any, path: str) -> Any:
+def _verls_reference_serves(trainer: Any, path: str) -> bool:
+    """Tell whether verl holds the model at `path`, and computes with it as the reward model does."""
     policy = trainer.config.actor_rollout_ref
-    # Split and sharded like the reward model, so that equal weights give equal numbers.
-    engine = _engine_config(policy.actor, policy.rollout)
-    engine.forward_only = True
-    return TrainingWorkerConfig(
+    if not trainer.use_reference_policy or path != policy.model.path:
+        return False
+    engine = (policy.actor if trainer.ref_in_actor else policy.ref).fsdp_config
+    # Loading in bf16 also rounds the rotary frequencies, so that equal weights no longer give a log-ratio of 0.
+    same_precision = engine.get("mixed_precision") == policy.actor.fsdp_config.get("mixed_precision")
+    return same_precision and PrecisionType.is_fp32(engine.model_dtype)
+
+
+def _worker_class(trainer: Any, path: str, optim: OptimizerOptions | None) -> Any:
+    """Describe a worker for the weights at `path`. Without an optimiser they are frozen."""
+    actor, rollout = trainer.config.actor_rollout_ref.actor, trainer.config.actor_rollout_ref.rollout
+    # Both models are split and sharded like the policy, so that equal weights give equal numbers.
+    engine = replace(
+        omega_conf_to_dataclass(actor).engine,
+        # A step of 1e-6 is lost in a bf16 weight. The computation keeps the policy's mixed precision.
+        model_dtype="fp32",
+        # verl would quantise the trained model alone.
+        qat=QATEngineConfig(),
+        forward_only=optim is None,
+        use_dynamic_bsz=actor.use_dynamic_bsz,
+        max_token_len_per_gpu=actor.ppo_max_token_len_per_gpu,
+        micro_batch_size_per_gpu=actor.ppo_micro_batch_size_per_gpu,
+        infer_max_token_len_per_gpu=rollout.log_prob_max_token_len_per_gpu,
+        infer_micro_batch_size_per_gpu=rollout.log_prob_micro_batch_size_per_gpu,
+    )
+    config = TrainingWorkerConfig(
         model_type="language_model",
-        model_config=_model_config(trainer, path),
         engine_config=engine,
+        optimizer_config=optim and FSDPOptimizerConfig(**optim.model_dump()),
         checkpoint_config=CheckpointConfig(),
     )
+    return RayClassWithInitArgs(ray.remote(_Worker), config=config, model=_model_settings(trainer, path))
 
 
-def _engine_config(actor: Any, rollout: Any) -> Any:
-    engine = omega_conf_to_dataclass(actor).engine
-    engine.use_dynamic_bsz = actor.use_dynamic_bsz
-    engine.infer_max_token_len_per_gpu = rollout.log_prob_max_token_len_per_gpu
-    engine.infer_micro_batch_size_per_gpu = rollout.log_prob_micro_batch_size_per_gpu
-    return engine
+class _Worker(TrainingWorker):  # type: ignore[misc]
+    """Builds its model's config itself, since that copies the files to this node for `use_shm` or an `hdfs://` path."""
+
+    def __init__(self, config: Any, model: dict[str, Any]) -> None:
+        super().__init__(replace(config, model_config=omega_conf_to_dataclass(model)))
 
 
-def _model_config(trainer: Any, path: str) -> Any:
+def _model_settings(trainer: Any, path: str) -> dict[str, Any]:
     """Return the policy's model settings for the weights at `path`, without adapters or extra heads."""
     settings = {key: value for key, value in plain(trainer.config.actor_rollout_ref.model).items() if key != "mtp"}
     settings.update(lora_rank=0, lora_adapter_path=None, lora={})
@@ -189,4 +197,4 @@ def _model_config(trainer: Any, path: str) -> Any:
         raise ConfigError(f"process_reward cannot load the model at {path}: {error.__cause__ or error}") from error
     if config.tokenizer.get_vocab() != trainer.tokenizer.get_vocab():
         raise ConfigError(f"process_reward: {path} must have the policy's vocabulary, since it reads the same tokens.")
-    return config
+    return settings
