@@ -12,7 +12,8 @@ from recipes.cpu_backend.verl_private import Replica
 
 
 async def start_nothing(replica):
-    replica._server_handle, replica._server_address = ray.get_runtime_context().current_actor, "unused"
+    replica._server_handle = ray.get_runtime_context().current_actor
+    replica._server_address = f"unused_{replica.replica_rank}"
 
 
 @auto_await

@@ -175,6 +175,32 @@ FULLY_ASYNC = (
         "trainer.test_freq=2",
     ],
 )
+SGD_RATE = 0.02
+TWO_WORKERS = [
+    "+reward_manager=dapo",
+    "trainer.n_gpus_per_node=2",
+    "data.custom_cls.path=pkg://tests.support.sharded_spy",
+    "trainer.val_before_train=false",
+    "trainer.save_freq=1",
+    # Adam would hide a gradient of the wrong size.
+    *(
+        f"{model}.optim.{setting}"
+        for model in ("actor_rollout_ref.actor", "critic")
+        for setting in ("optimizer=SGD", f"lr={SGD_RATE}")
+    ),
+]
+SEPARATE_ASYNC = [
+    "+reward_manager=dapo",
+    "trainer.v1.trainer_mode=separate_async",
+    # A mini-batch is one group, so a group of failures leaves one with no row.
+    "trainer.v1.separate_async.parameter_sync_step=6",
+    "trainer.v1.separate_async.num_warmup_batches=0",
+    "actor_rollout_ref.actor.strategy=fsdp2",
+    "actor_rollout_ref.rollout.nnodes=1",
+    "actor_rollout_ref.rollout.n_gpus_per_node=1",
+    "actor_rollout_ref.rollout.checkpoint_engine.backend=unused",
+    "actor_rollout_ref.rollout.checkpoint_engine.custom_backend_module=tests.support.verl_no_generator",
+]
 
 
 def copy_script(folder):
@@ -295,4 +321,6 @@ SCENARIOS = {
     ),
     **{name: partial(run_scripted, *mode) for name, mode in MODES.items()},
     "fully_async": partial(run_scripted, *FULLY_ASYNC),
+    "two_workers": partial(run_scripted, MAIN_PPO, TWO_WORKERS),
+    "separate_async": partial(run_scripted, MAIN_PPO, SEPARATE_ASYNC),
 }

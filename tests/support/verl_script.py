@@ -14,6 +14,8 @@ from tests.support.same_verdicts import ASKS, CALL, GROUP_CASES, GROUP_SIZE, LIM
 ESTIMATORS = ["grpo", "rloo", "reinforce_plus_plus", "gae", "gae", "grpo"]
 """One for each step. Nothing survives the fifth, and the sixth has one reward apart from its failures."""
 ALL_FAIL, CONSTANT = 5, 6
+IDLE_RANK = 2
+"""The step in which the second of two workers gets only excluded rows."""
 TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
