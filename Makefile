@@ -44,8 +44,9 @@ test-trl: .venv-trl/.ready
 test-others: .venv-others/.ready
 	.venv-others/bin/python $(PYTEST) -m others tests/integrations
 
-test-vllm-classes: .venv-vllm/.ready
+test-vllm-classes: .venv-vllm/.ready .venv-vllm-oldest/.ready
 	.venv-vllm/bin/python $(PYTEST) -m vllm tests/integrations tests/verifiers/test_classify_protocol.py
+	.venv-vllm-oldest/bin/python $(PYTEST) -m vllm tests/integrations/test_vllm.py tests/verifiers/test_classify_protocol.py -k 'not smollm2'
 
 test-judge: .venv/.ready
 	command -v llama-server || test -x .llamacpp/bin/llama-server \
@@ -74,7 +75,7 @@ docs: .venv/.ready
 	$(BIN)/python -m mkdocs build
 	@echo "Open site/index.html"
 
-environments: .venv-trl/.ready .venv-vllm/.ready .venv-others/.ready .verl/.ready
+environments: .venv-trl/.ready .venv-vllm/.ready .venv-vllm-oldest/.ready .venv-others/.ready .verl/.ready
 
 # pip would compile every file on one core. What is skipped here is seldom imported.
 .venv/.ready: pyproject.toml setup.py constraints.txt
@@ -92,7 +93,7 @@ environments: .venv-trl/.ready .venv-vllm/.ready .venv-others/.ready .verl/.read
 	.venv-$*/bin/python -m pip install --quiet --no-deps --no-compile --ignore-installed --requirement $<
 	touch $@
 
-.venv-vllm-engine/.ready: tests/vllm_engine/build.sh requirements/vllm.txt requirements/vllm-engine.txt .venv/.ready
+.venv-vllm-engine/.ready: tests/vllm_engine/build.sh requirements/vllm-oldest.txt requirements/vllm-engine.txt .venv/.ready
 	tests/vllm_engine/build.sh .venv-vllm-engine
 	touch $@
 

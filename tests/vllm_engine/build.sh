@@ -7,7 +7,7 @@
 set -euo pipefail
 [ $# = 1 ] || { echo "usage: $0 TARGET" >&2; exit 2; }
 base=.venv/bin/python
-version=$(sed -n 's/^vllm==//p' requirements/vllm.txt)
+version=$(sed -n 's/^vllm==//p' requirements/vllm-oldest.txt)
 export PYTHONDONTWRITEBYTECODE=1
 
 # 1. vLLM's wheel on top of the base environment.
@@ -16,7 +16,7 @@ python=$(cd "$1" && pwd)/bin/python
 site=$("$python" -c 'import site; print(site.getsitepackages()[0])')
 "$base" -c "import site; print(f'import site; site.addsitedir({site.getsitepackages()[0]!r})')" >"$site/main.pth"
 install() { "$python" -m pip install --quiet --no-deps --no-compile --ignore-installed "$@"; }
-install --requirement requirements/vllm.txt --requirement requirements/vllm-engine.txt
+install --requirement requirements/vllm-oldest.txt --requirement requirements/vllm-engine.txt
 
 # 2. The kernels' source. pip reads an sdist's metadata, which needs these tools and the plain version.
 work=$(mktemp -d)
