@@ -55,6 +55,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     # A full collection of torch's and verl's objects can stop every thread for longer than a test's deadline.
     gc.freeze()
+    gc.set_threshold(2000)  # this process lives long, so it collects as usual once the imports are done
 
 
 @pytest.fixture(scope="session")

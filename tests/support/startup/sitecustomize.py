@@ -2,5 +2,5 @@
 
 import gc
 
-# At Python's default, collections take two fifths of the time to import verl, and a run does that ten times.
-gc.set_threshold(100_000)
+# At Python's default, collections take a quarter of the time to import verl, and a run does that ten times.
+gc.set_threshold(1_000_000)
