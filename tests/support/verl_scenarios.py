@@ -1,4 +1,8 @@
-"""The runs of verl's real `main_ppo` that the tests share."""
+"""The runs of verl's real `main_ppo` that the tests share.
+
+A model's samples depend on the order in which requests reach it, so no seed repeats them. Exact numbers therefore come
+from scripted rollouts. Where a model samples, a test checks what holds for any sample, or a mean over hundreds.
+"""
 
 import json
 import shutil
