@@ -15,7 +15,7 @@ from contextlib import closing
 from functools import partial
 
 from reward_managers import read_ledger
-from tests.support import verl_defaults, verl_faults, verl_script
+from tests.support import verl_defaults, verl_faults, verl_gdpo, verl_script
 from tests.support.model_server import ModelServer, prefers_longer
 from tests.support.same_verdicts import GROUP_SIZE, LIMIT, TURN_OPTIONS, group_options
 from tests.support.verl_runs import OTHER_MAIN, ROOT, STOCK_MAIN_PPO, Run
@@ -220,11 +220,19 @@ def copy_script(folder):
 
 def run_defaults(groups, own_overrides, folder):
     """One step of stock `main_ppo` on these groups, with no option of ours."""
+    command = ["-c", STOCK_MAIN_PPO, "+profile=cpu", "+reward_manager=dapo", "algorithm.adv_estimator=grpo"]
+    return run_one_step(command, groups, own_overrides, folder)
+
+
+def run_gdpo(folder):
+    groups = [(source, "7", rollouts) for source, rollouts in verl_gdpo.GROUPS]
+    return run_one_step(["-m", "recipes.train", "gdpo"], groups, verl_gdpo.OVERRIDES, folder)
+
+
+def run_one_step(command, groups, own_overrides, folder):
     copy_script(folder)
     verl_defaults.write(groups, folder / "rows.parquet")
     overrides = [
-        "+profile=cpu",
-        "+reward_manager=dapo",
         "actor_rollout_ref.model.path=script/model",
         "data.train_files=rows.parquet",
         "data.val_files=rows.parquet",
@@ -236,12 +244,11 @@ def run_defaults(groups, own_overrides, folder):
         "actor_rollout_ref.rollout.n=4",
         "actor_rollout_ref.rollout.calculate_log_probs=false",
         "actor_rollout_ref.rollout.agent.agent_loop_config_path=agents.yaml",
-        "algorithm.adv_estimator=grpo",
         "trainer.total_training_steps=1",
         "trainer.val_before_train=false",
         "trainer.test_freq=-1",
     ]
-    return Run(folder, ["-c", STOCK_MAIN_PPO, *overrides, *own_overrides], python_path="")
+    return Run(folder, [*command, *overrides, *own_overrides], python_path="")
 
 
 def run_scripted(command, own_overrides, folder):
@@ -319,6 +326,7 @@ SCENARIOS = {
     "async_dapo": run_async_dapo,
     "tools": run_tools,
     "rubric": run_rubric,
+    "gdpo": run_gdpo,
     "built_in": partial(run_defaults, verl_defaults.BUILT_IN, []),
     "own_function": partial(
         run_defaults, verl_defaults.OWN_FUNCTION, [f"reward.custom_reward_function.path={verl_defaults.__file__}"]

@@ -27,6 +27,8 @@ def before(owner, name, action):
 
 def switch_estimator(trainer, *_, **__):
     running[:] = [trainer]
+    if trainer.config.algorithm.adv_estimator == "gdpo":  # the managers have to know of it from the start
+        return
     estimator = ESTIMATORS[trainer.global_steps - 1]
     usable = trainer.use_critic or estimator != "gae"
     trainer.config.algorithm.adv_estimator = estimator if usable else "reinforce_plus_plus"
