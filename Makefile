@@ -13,7 +13,7 @@ DATA ?= data
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo demo-tensor test test-all test-fast test-extended test-environments test-trl test-others test-vllm-classes
-.PHONY: test-judge test-vllm test-wheel environments lint bench bench-prime docs chromium g++
+.PHONY: test-vllm-oldest test-judge test-vllm test-wheel environments lint bench bench-prime docs chromium g++
 
 demo: .venv/.ready
 	$(BIN)/python -m recipes.tensor_demo
@@ -36,7 +36,7 @@ test-extended: .venv/.ready .verl/.ready g++ chromium
 	$(BIN)/python $(PARALLEL) -m "extended and $(IN_VENV)"
 
 test-environments:
-	+$(SIDE_BY_SIDE) test-wheel test-vllm-classes test-trl test-others
+	+$(SIDE_BY_SIDE) test-wheel test-vllm-classes test-trl test-vllm-oldest test-others
 
 test-trl: .venv-trl/.ready
 	.venv-trl/bin/python $(PYTEST) -m trl tests/integrations
@@ -44,8 +44,10 @@ test-trl: .venv-trl/.ready
 test-others: .venv-others/.ready
 	.venv-others/bin/python $(PYTEST) -m others tests/integrations
 
-test-vllm-classes: .venv-vllm/.ready .venv-vllm-oldest/.ready
+test-vllm-classes: .venv-vllm/.ready
 	.venv-vllm/bin/python $(PYTEST) -m vllm tests/integrations tests/verifiers/test_classify_protocol.py
+
+test-vllm-oldest: .venv-vllm-oldest/.ready
 	.venv-vllm-oldest/bin/python $(PYTEST) -m vllm tests/integrations/test_vllm.py tests/verifiers/test_classify_protocol.py -k 'not smollm2'
 
 test-judge: .venv/.ready
