@@ -115,7 +115,7 @@ class SqlVerifier(Verifier):
             return failure.detail
         except query.QueryFailed as failure:
             return f"the gold query fails: {failure.args[1]}"
-        return None if rows else "the gold query returns no rows, so any query that returns none is paid"
+        return None if rows else "the gold query returns no rows, so it is wrong or the database lacks the answer"
 
     def examples(self, sample: Sample) -> Examples:
         """Give the gold query as a right reply, and as wrong ones a query with other rows and one with none."""

@@ -24,7 +24,8 @@ def databases(tmp_path_factory):
         (folder / name).mkdir()
         with closing(sqlite3.connect(folder / name / f"{name}.sqlite")) as database:
             database.executescript(
-                "CREATE TABLE item(name, price); INSERT INTO item VALUES ('a', 2), ('b', 1), ('b', 1)"
+                "CREATE TABLE item(name, price); INSERT INTO item VALUES ('a', 2), ('b', 1), ('b', 1);"
+                "CREATE VIEW dear AS SELECT * FROM item WHERE price > 70"
             )
     return folder
 
@@ -60,6 +61,32 @@ def judge(scorer, query, gold=NAMES, source="spider", db_id="shop"):
 def test_comparison(scorer, query, gold, spider, bird):
     verdicts = [judge(scorer, query, gold, source) for source in ("spider", "bird")]
     assert [(one.status, one.score) for one in verdicts] == [("ok", spider), ("ok", bird)]
+
+
+NO_ITEM = f"{NAMES} WHERE name = 'z' AND price > 70"
+NO_COUNT = "SELECT count(*) FROM item WHERE name = 'z'"
+NEVER = f"{NAMES} WHERE length(name) = 77"
+
+
+@pytest.mark.parametrize(
+    ("gold", "right", "wrong"),
+    [
+        (NO_ITEM, 'SELECT i.name FROM item i WHERE price >= 71 AND name IN ("z")', "SELECT 1 WHERE 0"),
+        (NO_ITEM, "SELECT name FROM dear WHERE name = 'z'", f"{NAMES} WHERE 0"),
+        (NO_ITEM, f"{NO_ITEM} ORDER BY 1", f"{NO_ITEM} LIMIT 0"),
+        (NO_ITEM, f"WITH t AS ({NO_ITEM}) SELECT * FROM t", f"{NAMES} WHERE name = 'y' AND price > 70"),
+        (NO_ITEM, f"-- why\n{NO_ITEM};", NO_ITEM.replace("name", "*", 1)),
+        (f"{NAMES} WHERE price = 9", f"{NAMES} WHERE price = 9.0", "SELECT price FROM item WHERE price = 9"),
+        (f"{NAMES} GROUP BY 1 HAVING count(*) > 2", f"{NAMES} GROUP BY name HAVING count() >= 3", "SELECT 1 LIMIT 0"),
+        (NO_COUNT, "SELECT count(name) FROM item WHERE name = 'z'", "SELECT 0"),
+        (NO_COUNT, "SELECT sum(name = 'z') FROM item", "SELECT count(*) FROM item WHERE 0"),
+        ("SELECT max(price) FROM dear", "SELECT max(price) FROM item WHERE price > 70", "SELECT NULL"),
+        (NEVER, f"{NAMES} WHERE 77 = length(name)", "SELECT 1 FROM item WHERE 0"),
+    ],
+)
+def test_a_gold_query_that_finds_nothing_pays_only_a_query_for_the_same_thing(scorer, gold, right, wrong):
+    for source in ("spider", "bird"):
+        assert [judge(scorer, query, gold, source).reason for query in (right, wrong)] == [None, "wrong_answer"]
 
 
 @pytest.mark.parametrize(

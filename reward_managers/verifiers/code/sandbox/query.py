@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
-Row = tuple[Any, ...]
+from .made_up_rows import Row, asks_the_same, is_nothing
 
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _FORBIDDEN_FUNCTIONS = ("load_extension", "fts3_tokenizer")
@@ -83,10 +83,18 @@ def report(path: str, pairs: list[tuple[str, str]], compare: str, cpu_seconds: f
         else:
             is_ordered = "order by" in " ".join(gold.lower().split())
             is_same = set(rows) == set(expected) if compare == "bird" else _same_table(rows, expected, is_ordered)
-            _print(
-                *(("passed", "") if is_same else ("wrong_answer", f"expected {_shown(expected)}, got {_shown(rows)}"))
-            )
+            if not is_same:
+                _print("wrong_answer", f"expected {_shown(expected)}, got {_shown(rows)}")
+            elif is_nothing(expected) and not _rightly_finds_nothing(path, gold, query, bool(expected)):
+                _print("wrong_answer", "both queries find nothing here, but on made-up rows they find different ones")
+            else:
+                _print("passed", "")
     return 0
+
+
+def _rightly_finds_nothing(path: str, gold: str, query: str, counts: bool) -> bool:
+    with closing(connect(path)) as connection:
+        return asks_the_same(connection, gold, query, counts)
 
 
 def _print(outcome: str, explanation: str) -> None:
