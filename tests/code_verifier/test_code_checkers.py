@@ -83,6 +83,10 @@ def test_a_checker_is_confined_and_out_of_the_programs_sight(scorer, victim):
         ({"pytest": "def test(): assert f()"}, "two kinds"),
         (CALL | {"generated_checker": OPEN_R1}, "a checker needs"),
         (CALL | {"language": "cpp"}, "C++ needs"),
+        *(({key: False}, key) for key in ("order_matters", "ignore_whitespace", "case_sensitive", "precision")),
+        ({"test_cases": [{"input": "", "output": "", "atol": 0}]}, "its own tolerance"),
+        ({"lang": "Java 17"}, "only Python and C++"),
+        ({"language": "cpp", "import_prefix": "import math"}, "import_prefix"),
     ],
 )
 def test_a_key_that_would_change_the_verdict_is_not_ignored(keys, problem):
@@ -99,6 +103,23 @@ def test_every_list_of_tests_and_column_counts(scorer):
     assert judge(scorer, "print(1)", prints("1"), extra_info=hidden).reason == "wrong_answer"
     calls = {"fn_name": "f", "inputs": [[]], "outputs": [1], "import_prefix": "ONE = 1"}
     assert judge(scorer, "def f(): return ONE", calls).score == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "program", "without", "given"),
+    [
+        ({"tolerance": 0}, "print(0.5000001)", "passed", "wrong_answer"),
+        ({"atol": 0.0}, "print('0.50')", "passed", "passed"),
+        ({"tolerance": 0.1}, "print(0.51)", "wrong_answer", "error"),
+        ({"import_prefix": "from math import sqrt"}, "print(sqrt(0.25))", "runtime_error", "passed"),
+        ({"language": "java"}, "print(0.5)", "passed", "error"),
+        ({"programming_language": "Brainfuck"}, "print(0.5)", "passed", "error"),
+    ],
+)
+def test_a_key_counts_in_the_ground_truth_and_as_a_column(scorer, keys, program, without, given):
+    rows = [({}, None), (keys, None), ({}, keys)]
+    verdicts = [judge(scorer, program, prints("0.5") | more, extra_info=columns) for more, columns in rows]
+    assert [one.extras["outcome"] or one.status for one in verdicts] == [without, given, given]
 
 
 def test_keys_that_change_nothing():

@@ -117,7 +117,7 @@ class ProgramTester:
         longest = _longest_right_output(suite, index)
         if isinstance(suite, StdioSuite):
             limits = Limits(self._test_seconds, self.memory_bytes, max(_OUTPUT_BYTES, 2 * len(suite.outputs[index])))
-            task = _script(self.program.source, binary, {})
+            task = _script(self.program.source, binary, {}, suite.prelude)
             return Job((task,), limits, suite.inputs[index], limits.file_bytes if suite.checker else longest)
         limits = Limits(self._test_seconds, self.memory_bytes, max(_OUTPUT_BYTES, longest))
         return Job(
@@ -237,8 +237,10 @@ async def run_one(run: RunJobs, job: Job) -> JobResult:
     return result
 
 
-def _script(source: str, binary: bytes | None, files: dict[str, bytes]) -> tuple[str, tuple[Any, ...]]:
-    return ("script", (source, files)) if binary is None else ("binary", (binary, files))
+def _script(
+    source: str, binary: bytes | None, files: dict[str, bytes], prelude: str = ""
+) -> tuple[str, tuple[Any, ...]]:
+    return ("script", (source, files, prelude)) if binary is None else ("binary", (binary, files))
 
 
 def _longest_right_output(suite: StdioSuite | CallSuite, index: int) -> int:

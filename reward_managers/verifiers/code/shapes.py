@@ -26,16 +26,25 @@ _PACKED = re.compile(r"e[AFJN][A-Za-z0-9+/=\s]{8,}")  # base64 of zlib's header
 _MAX_UNPACKED_BYTES = 1 << 30
 _PICKLE_FRAMING = ("PROTO", "FRAME", "MEMOIZE", "PUT", "BINPUT", "STOP")
 _TESTS_AS_TEXT = re.compile(r"(?m)^\s*(?:assert\b|def (?:check|test)|class \w+\(.*TestCase)")
+_TOLERANCE = re.compile(r"(?i)toleran|epsilon|^(?:[ar]|abs_|rel_)?tol$|^eps$")
 # A key that names a way of judging, but none that is supported.
 _CHANGES_VERDICT = re.compile(
-    r"(?i)checker|interact|validator|judge|grader|spj|toleran|epsilon|compar|(?:in|out)put_file|^files$|^check_"
-    r"|^(?:[ar]|abs_|rel_)?tol$|^eps$|precision|any_order|unordered|order_matters|ignore_|sensitiv|multiple_"
+    r"(?i)checker|interact|validator|judge|grader|spj|compar|(?:in|out)put_file|^files$|^check_"
+    r"|precision|any_order|unordered|order_matters|ignore_|sensitiv|multiple_"
+)
+# Those of them for which false or 0 asks for something too.
+_MEANS_SOMETHING_OFF = re.compile(r"(?i)precision|order_matters|sensitiv|ignore_.*(?:space|newline|blank)")
+# A column `language` more often names a human one.
+_OTHER_LANGUAGES = re.compile(
+    r"(?i)(?:java|javascript|js|node(?:\.?js)?|typescript|ts|c|c#|csharp|c-sharp|f#|d|r|go|golang|rust|rs|kotlin|scala"
+    r"|swift|ruby|rb|php|perl|lua|julia|haskell|ocaml|racket|scheme|lisp|clojure|erlang|elixir|dart|groovy|pascal"
+    r"|delphi|fortran|cobol|zig|nim|bash|sh|shell|powershell|sql|matlab|objective-c|cuda|verilog|lean) ?[\d.]*"
 )
 _LIMITS = ("time_limit", "memory_limit", "language")
 # Other names of those, each with its unit.
 _SPELLINGS = {
     "timeout": ("time_limit", ""), "time_limit_ms": ("time_limit", " ms"), "memory_limit_mb": ("memory_limit", " mb"),
-    "lang": ("language", ""),
+    "lang": ("language", ""), "programming_language": ("language", ""),
 }  # fmt: skip
 
 
@@ -54,7 +63,7 @@ def columns_of(sample: Sample) -> dict[str, Any]:
     info = sample.extra_info if isinstance(sample.extra_info, Mapping) else {}
     columns = {key: info[key] for key in COLUMNS if key in info}
     # These three names have other uses too.
-    if language_of(info.get("language")):
+    if _is_for_programs(info.get("language")):
         columns["language"] = info["language"]
     if isinstance(metadata := unpacked(info.get("metadata")), Mapping) and metadata.get("func_name"):
         columns["func_name"] = metadata["func_name"]
@@ -101,7 +110,16 @@ def read_fields(ground_truth: Any, columns: Mapping[str, Any]) -> dict[str, Any]
 
 
 def _is_given(key: str, fields: dict[str, Any]) -> bool:
-    return bool(language_of(fields.get(key)) if key == "lang" else fields.get(key))  # it may be a human language
+    return _is_for_programs(fields.get(key)) if key == "lang" else bool(fields.get(key))
+
+
+def _is_for_programs(language: object) -> bool:
+    return bool(language_of(language) or _OTHER_LANGUAGES.fullmatch(str(language).strip()))
+
+
+def is_exact(fields: Mapping[str, Any]) -> bool:
+    """Tell whether the fields give floats a tolerance of 0."""
+    return any(_TOLERANCE.search(str(key)) and value == 0 for key, value in fields.items())
 
 
 def function_name(fields: dict[str, Any]) -> str:
@@ -169,10 +187,16 @@ def _without_nulls(given: Any) -> dict[str, Any]:
 def refuse_unsupported(fields: Mapping[str, Any], allowed: tuple[str, ...] = ()) -> None:
     """Raise `SampleFailure` for a key that asks for another way of judging."""
     for key, value in fields.items():
-        if key not in allowed and _CHANGES_VERDICT.search(str(key)) and bool(value) != (key == "case_sensitive"):
+        if key not in allowed and _changes_verdict(str(key), value):
             raise unusable(f"its key {key} would change the verdict, and is not supported")
     if fields.get("input_mode", "stdio") not in ("stdio", "stdin", ""):
         raise unusable(f"its input_mode is {reprlib.repr(fields['input_mode'])}, and only stdio is supported")
+
+
+def _changes_verdict(key: str, value: Any) -> bool:
+    if isinstance(value, int | float) and _MEANS_SOMETHING_OFF.search(key):
+        return not (key == "case_sensitive" and value)
+    return bool((_CHANGES_VERDICT.search(key) or _TOLERANCE.search(key)) and value)
 
 
 def _from_cases(fields: dict[str, Any]) -> dict[str, Any]:
@@ -184,7 +208,8 @@ def _from_cases(fields: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(case, dict) or "output" not in case or any(case.get(key) is None for key in needed):
             raise unusable(f"test {at} must have the keys input and output, not {reprlib.repr(case)}")
         refuse_unsupported(given := _without_nulls(case))
-        if own := [key for key in _LIMITS if given.get(key) and given[key] != fields.get(key)]:
+        own = [key for key in _LIMITS if given.get(key) and given[key] != fields.get(key)]
+        if own := own + ["tolerance"] * (is_exact(given) and not is_exact(fields)):
             raise unusable(f"test {at} has its own {own[0]}, which only the whole row may have")
     names = {function_name(_without_nulls(case)) or function_name(fields) for case in cases}
     if len(names) > 1:

@@ -10,6 +10,7 @@ from reward_managers.verifiers.code.checkers import Checker, read_checker
 from reward_managers.verifiers.code.python_tests import AssertSuite, FileSuite, read_python_tests
 from reward_managers.verifiers.code.shapes import (
     function_name,
+    is_exact,
     language_of,
     listed,
     loads,
@@ -34,6 +35,8 @@ class StdioSuite:
     inputs: list[bytes]
     outputs: list[bytes]
     checker: Checker | None = None
+    prelude: str = ""
+    """What the data set runs before a program in Python."""
 
     @property
     def functions(self) -> list[str]:
@@ -75,6 +78,8 @@ class Problem:
     language: str | None
     cpu_seconds: float | None
     memory_bytes: float | None
+    is_exact: bool = False
+    """Floats have no tolerance."""
 
 
 def read_problem(ground_truth: Any, columns: Mapping[str, Any] = {}, checker_protocol: str | None = None) -> Problem:
@@ -89,7 +94,9 @@ def read_problem(ground_truth: Any, columns: Mapping[str, Any] = {}, checker_pro
         if checker or language == "cpp":
             raise unusable(f"{'a checker' if checker else 'C++'} needs tests of standard input and output")
         language = "python"
-    return Problem(suite, language, _time_limit(fields), _memory_limit(fields))
+    elif suite.prelude and language == "cpp":
+        raise unusable("its import_prefix cannot be put before a program in C++")
+    return Problem(suite, language, _time_limit(fields), _memory_limit(fields), is_exact(fields))
 
 
 def read_suite(ground_truth: Any) -> Suite:
@@ -111,11 +118,12 @@ def _read_suite(fields: dict[str, Any], checker: Checker | None) -> Suite:
         inputs, outputs = listed(fields, "inputs"), listed(fields, "outputs")
         if not inputs or len(inputs) != len(outputs):
             raise unusable(f"it has {len(inputs)} inputs and {len(outputs)} outputs")
+        prelude = text(fields, "import_prefix")
         if function := function_name(fields):
-            return _read_calls(function, inputs, outputs, text(fields, "import_prefix"))
+            return _read_calls(function, inputs, outputs, prelude)
         if fields.get("entry_point"):
             raise unusable("it has an entry_point and no fn_name, so its tests may call a function or run a script")
-        return StdioSuite([_stream(item) for item in inputs], [_stream(item) for item in outputs], checker)
+        return StdioSuite([_stream(item) for item in inputs], [_stream(item) for item in outputs], checker, prelude)
     if fields.keys() & _PYTHON_TESTS:
         return read_python_tests(fields)
     known = ", ".join(("inputs and outputs", "test_cases", *_PYTHON_TESTS))

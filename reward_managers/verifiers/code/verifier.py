@@ -172,10 +172,12 @@ class CodeVerifier(Verifier):
         return self._known[key]
 
     async def _run(self, program: Program, sample: Sample, known: _Known, shared: Shared, runtime: Runtime) -> _Grade:
-        limits = self.options.cpu_seconds, self.options.memory_mb << 20, self.options.float_tolerance
+        limits = self.options.cpu_seconds, self.options.memory_mb << 20
         async with runtime.slots, shared.sandboxes.borrow(runtime, known.preload) as run:
             # The tests are parsed only now, so that a long queue does not hold them all in memory.
-            grading = self._grade(ProgramTester(run, program, self._read(sample), *limits), known)
+            problem = self._read(sample)
+            tolerance = 0.0 if problem.is_exact else self.options.float_tolerance
+            grading = self._grade(ProgramTester(run, program, problem, *limits, tolerance), known)
             try:
                 value, result = await asyncio.wait_for(grading, runtime.timeout)
             except asyncio.TimeoutError:

@@ -133,12 +133,12 @@ def _must_be_global(node: ast.stmt) -> bool:
     return isinstance(node, ast.ImportFrom) and (node.names[0].name == "*" or node.module == "__future__")
 
 
-def _script(source: str, files: dict[str, bytes]) -> int:
+def _script(source: str, files: dict[str, bytes], prelude: str = "") -> int:
     os.close(CHANNEL_FD)
     sys.argv += _write(files)
     code: object = 0
     try:
-        _load(source, "__main__")
+        _load(source, "__main__", prelude)
     except SystemExit as leaving:
         code = leaving.code
     _shut_down()
