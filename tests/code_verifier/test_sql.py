@@ -82,6 +82,7 @@ NEVER = f"{NAMES} WHERE length(name) = 77"
         (NO_COUNT, "SELECT sum(name = 'z') FROM item", "SELECT count(*) FROM item WHERE 0"),
         ("SELECT max(price) FROM dear", "SELECT max(price) FROM item WHERE price > 70", "SELECT NULL"),
         (NEVER, f"{NAMES} WHERE 77 = length(name)", "SELECT 1 FROM item WHERE 0"),
+        (NEVER, NEVER.lower(), f"{NAMES} WHERE 0"),
     ],
 )
 def test_a_gold_query_that_finds_nothing_pays_only_a_query_for_the_same_thing(scorer, gold, right, wrong):

@@ -1,7 +1,7 @@
 """Tells a query that rightly finds nothing from one that would find nothing whatever the question.
 
-Where the gold query finds nothing, equal results prove nothing. So both run again on small tables of made-up rows, which
-hold the values that the gold query looks for. A query that means the same finds one of the same rows there.
+Where the gold query finds nothing, equal results prove nothing. So both run again on small tables of made-up rows,
+which hold the values that the gold query looks for. A query that means the same finds one of the same rows there.
 """
 
 import random
@@ -33,23 +33,34 @@ def is_nothing(rows: list[Row]) -> bool:
 def asks_the_same(database: sqlite3.Connection, gold: str, query: str, counts: bool) -> bool:
     """Tell whether two queries that only read can find the same row. `counts` says that they gave a row of zeros.
 
-    If no made-up row satisfies the gold query, the other must read every column that it reads. It replaces the
+    If no made-up row satisfies the gold query, the other must read its columns and name its values. It replaces the
     authorizer of `database`.
     """
     wanted, read = _columns_read(database, gold), _columns_read(database, query)
     if wanted and not {table for table, _ in wanted} & {table for table, _ in read}:
         return False
+    columns = {column for _, column in wanted | read}
     # As under Spider's and BIRD's rules, a count of some other value that is just as absent passes.
-    sought = _sought_values(f"{gold} {query}" if counts else gold, {column for _, column in wanted | read})
-    is_decided = False
+    sought = _sought_values(f"{gold}\n{query}" if counts else gold, columns)
+    finds_any = finds_marked = shares_any = False
     for made_up in _databases(database, wanted | read, sought):
         found = _rows(made_up, gold)
-        # A marked value shows which column a row is from.
-        if found := {row for row in found if any(str(value).startswith(_MARK) for value in row[1])} or found:
-            if found & _rows(made_up, query):
-                return True
-            is_decided = True
-    return not is_decided and {one for one in wanted if one[1]} <= read
+        shared = found and found & _rows(made_up, query)
+        if _has_mark(shared) or (shared and counts):
+            return True
+        finds_any, shares_any = finds_any or bool(found), shares_any or bool(shared)
+        finds_marked = finds_marked or _has_mark(found)
+    if finds_any:
+        return shares_any and not finds_marked
+    named = {str(value).lower() for values in _sought_values(query, columns).values() for value in values}
+    return {one for one in wanted if one[1]} <= read and all(
+        any(str(value).lower() in named for value in values) for values in _sought_values(gold, columns).values()
+    )
+
+
+def _has_mark(rows: set[tuple[int, frozenset[Any]]]) -> bool:
+    """Tell whether a row has a value that only one column holds, and so shows which column was selected."""
+    return any(str(value).startswith(_MARK) for _, values in rows for value in values)
 
 
 def _columns_read(database: sqlite3.Connection, query: str) -> set[_Column]:
