@@ -89,7 +89,19 @@ def test_shared_criteria_come_on_top_of_a_rows_own_or_in_their_place(grade, serv
     assert grade(spec, "rest please fool", CRITERIA).score == 4 / 9
     assert grade(spec, "please", "a reference").score == 1
     assert server.requests[-1].sections["reference"] == "a reference"
-    assert grade(spec | {"row_criteria": False}, "please", ["a reference", "its alias"]).score == 1
+    assert grade(spec | {"row_criteria": False}, "please", CRITERIA).score == 1
+
+
+@pytest.mark.parametrize("truth", [["Paris", "It is Paris, France."], '["Paris"]', np.array(["Paris", "Who?"]), [7]])
+def test_a_list_of_accepted_answers_is_the_reference_and_no_rubric(grade, server, rubric, truth):
+    assert grade(rubric | {"criteria": ["please"]}, "please", truth).score == 1
+    assert [(one.sections["criterion"], "reference" in one.sections) for one in server.requests] == [("please", True)]
+    alone = grade(rubric, "Paris", truth)
+    assert (alone.status, alone.excluded, "no criteria" in alone.cause) == ("error", True, True)
+
+
+def test_a_bare_list_of_questions_is_a_rubric(grade, rubric):
+    assert grade(rubric | {"criteria": ["please"]}, "please rest?", ["rest?", "water?", "tea?"]).score == 0.5
 
 
 def test_the_criterion_comes_last_and_the_others_are_not_shown(grade, server, rubric):

@@ -45,7 +45,8 @@ def read_criteria(listed: Any) -> list[Criterion]:
 def check_total(criteria: Sequence[Criterion]) -> str | None:
     """Say why all the criteria of a row cannot give a score, if that is so."""
     if not criteria:
-        return f"there are no criteria under {' or '.join(_LIST_KEYS)} in the ground truth or extra_info"
+        where = f"under {' or '.join(_LIST_KEYS)} in the ground truth or extra_info"
+        return f"there are no criteria {where}. A bare list of statements is read as accepted answers"
     if len(criteria) > MAX_CRITERIA:
         return f"there are more than {MAX_CRITERIA} criteria"
     return None if any(one.points > 0 for one in criteria) else "no criterion has positive points"
@@ -61,9 +62,15 @@ def _candidates(sample: Sample) -> Iterator[tuple[Any, bool]]:
             if isinstance(holder, Mapping):
                 yield from ((unpacked(holder.get(key)), False) for key in _LIST_KEYS)
     if isinstance(truth, list):
-        yield truth, True
+        # Bare texts are accepted answers, unless each one asks something.
+        if any(isinstance(item, Mapping) for item in truth) or all(map(_is_question, truth)):
+            yield truth, True
     elif isinstance(truth, str) and truth.lstrip().startswith(("[{", '{"rubric', '{"criteria')):
         raise ValueError("it is not valid JSON")
+
+
+def _is_question(item: Any) -> bool:
+    return isinstance(item, str) and item.rstrip().endswith(("?", "\N{FULLWIDTH QUESTION MARK}"))
 
 
 def _criterion(item: Any) -> Criterion:

@@ -44,7 +44,7 @@ class RubricOptions(JudgeOptions):
     criteria: tuple[Criterion, ...] = ()
     """Criteria for every row, on top of its own."""
     row_criteria: bool = True
-    """Read each row's own criteria. Turn it off where the ground truth is a list of answers."""
+    """Read each row's own criteria."""
     one_call: bool = False
     """Ask about all criteria in one call, with the built-in prompt."""
     tags: list[str] | None = None
