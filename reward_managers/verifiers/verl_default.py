@@ -17,26 +17,15 @@ from reward_managers.rewards.registry import verifier
 from reward_managers.rewards.sources import builtin_sources, matches, unknown_source
 from reward_managers.rewards.spec import Builder
 from reward_managers.types import Isolation, Sample, Score, Status
+from reward_managers.verifiers.math.verifier import SIGNED_SOURCES, SOURCE_OPTIONS
+from reward_managers.verifiers.qa import SEARCH_R1_SOURCES
 
-_NUMINA = ("aops_forum", "synthetic_math", "amc_aime", "synthetic_amc", "cn_k12", "olympiads")
-_SEARCH_R1 = ("nq", "triviaqa", "popqa", "hotpotqa", "2wikimultihopqa", "musique", "bamboogle")
 _CODE_SOURCES = ("apps", "taco", "codecontests", "codeforces")
 _CREDITED_TESTS = 10
 # The statuses with which verl's SandboxFusion client says that a test ran, or that the program did not compile.
 _JUDGED = ("success", "wrong_answer", "runtime_error", "timeout", "compile_")
 
-SIGNED_SOURCES = ("math_dapo", "math", "math_dapo_reasoning", "aime*")
-VERL_SOURCES = (
-    "openai/gsm8k",
-    "lighteval/MATH",
-    "DigitalLearningGmbH/MATH-lighteval",
-    "HuggingFaceH4/MATH-500",
-    "hiyouga/geometry3k",
-    *SIGNED_SOURCES,
-    *(f"numina_{name}" for name in _NUMINA),
-    *_CODE_SOURCES,
-    *(f"searchR1_{name}" for name in _SEARCH_R1),
-)
+VERL_SOURCES = (*SOURCE_OPTIONS, *_CODE_SOURCES, *SEARCH_R1_SOURCES)
 
 
 class VerlOptions(Settings):

@@ -1,15 +1,16 @@
 """An LLM judge on any OpenAI-compatible server."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
-from reward_managers.rewards.base import Grade, Runtime, Verifier
+from reward_managers.rewards.base import Grade, Runtime
 from reward_managers.rewards.registry import verifier
 from reward_managers.types import Sample, Score
 from reward_managers.verifiers.judges.chat import ChatJudge, ChatOptions
+from reward_managers.verifiers.judges.model import ModelVerifier
 from reward_managers.verifiers.judges.prompts import Question
 from reward_managers.verifiers.judges.service import Service
 
@@ -34,11 +35,11 @@ class JudgeOptions(ChatOptions):
 
 
 @verifier("judge")
-class LLMJudge(Verifier):
+class LLMJudge(ModelVerifier):
     """Scores by a model's verdict: 0 or 1, its grade out of `scale` as a fraction, or one of the user's scores."""
 
     Options = JudgeOptions
-    needs_prompt = calls_server = True
+    model: ChatJudge
 
     def __init__(self, options: JudgeOptions, service: Service) -> None:
         self.options = options
@@ -51,11 +52,6 @@ class LLMJudge(Verifier):
         self.min_score, self.max_score = min(scores, default=0.0), max(scores, default=1.0)
         self.default_extras = {} if (self.min_score, self.max_score) == (0, 1) else {"acc": 0.0}
         self._reason = "judged_incorrect" if len(scores) == 2 and not options.scale else "low_grade"
-
-    @classmethod
-    def from_options(cls, options: JudgeOptions, builder: Any) -> Verifier:
-        """Build a judge that shares its connections and quota with the scorer's others on the same server."""
-        return cls(options, Service.shared(options, builder.shared))
 
     def grade(self, sample: Sample) -> Grade:
         return partial(self._judge, sample)
@@ -70,7 +66,3 @@ class LLMJudge(Verifier):
         acc = (ruling.low - self.min_score) / (self.max_score - self.min_score)
         extras = dict.fromkeys(self.default_extras, acc)
         return Score(ruling.low, extras, reason=None if acc == 1 else self._reason, explanation=ruling.explanation)
-
-    async def aclose(self) -> None:
-        """Close the connections."""
-        await self.model.aclose()

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
-from reward_managers.rewards.base import Runtime
+from reward_managers.rewards.base import Runtime, Verifier
 from reward_managers.rewards.reuse import Reuse
 from reward_managers.verifiers.judges.limits import Deadline
 from reward_managers.verifiers.judges.service import Route, Service, ServiceOptions
@@ -60,6 +60,22 @@ class Model(Generic[T]):
         """Close the connections, and log the share of requests that was saved."""
         self.reuse.report()
         await self.service.aclose()
+
+
+class ModelVerifier(Verifier):
+    """A verifier that asks a model on a server. Its constructor takes its options and the `Service`."""
+
+    needs_prompt = calls_server = True
+    model: Model[Any]
+
+    @classmethod
+    def from_options(cls, options: ModelOptions, builder: Any) -> Verifier:
+        """Build a verifier that shares its connections and quota with the scorer's others on the same server."""
+        return cls(options, Service.shared(options, builder.shared))  # type: ignore[call-arg]
+
+    async def aclose(self) -> None:
+        """Close the connections."""
+        await self.model.aclose()
 
 
 def _tokens(reply: Any) -> dict[str, int]:

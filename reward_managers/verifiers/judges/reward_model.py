@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
-from reward_managers.rewards.base import Grade, Runtime, Verifier
+from reward_managers.rewards.base import Grade, Runtime
 from reward_managers.rewards.registry import verifier
 from reward_managers.types import Sample, Score, Status
-from reward_managers.verifiers.judges.model import Model, ModelOptions
+from reward_managers.verifiers.judges.model import Model, ModelOptions, ModelVerifier
 from reward_managers.verifiers.judges.service import Service
 from reward_managers.verifiers.judges.text import chat_messages, escape_control_tokens, has_reply, policy_text
 
@@ -36,21 +36,16 @@ class RewardModelOptions(ModelOptions):
 
 
 @verifier("reward_model")
-class RewardModel(Verifier):
+class RewardModel(ModelVerifier):
     """Scores by the model's output for the prompt and the response, but at least `lowest`."""
 
     Options = RewardModelOptions
-    needs_prompt = calls_server = True
+    model: Model[float]
 
     def __init__(self, options: RewardModelOptions, service: Service) -> None:
         self.options = options
         self.min_score = options.lowest or 0.0
         self.model = Model[float](options, service, _route)
-
-    @classmethod
-    def from_options(cls, options: RewardModelOptions, builder: Any) -> Verifier:
-        """Build a reward model that shares its connections and quota with the scorer's others on the same server."""
-        return cls(options, Service.shared(options, builder.shared))
 
     def grade(self, sample: Sample) -> Grade:
         return partial(self._classify, sample)
@@ -69,10 +64,6 @@ class RewardModel(Verifier):
             body["input"] = escape_control_tokens(f"{prompt}\n\n{response}" if prompt else response)
         output = max(self.min_score, await self.model.ask(body, self._read, runtime))
         return Score(output, reason="model_score" if output < self.max_score else None)
-
-    async def aclose(self) -> None:
-        """Close the connections."""
-        await self.model.aclose()
 
     def _read(self, reply: Any) -> float:
         failure = self.model.service.failure

@@ -11,13 +11,14 @@ from pydantic import field_validator, model_validator
 from typing_extensions import Self
 
 from reward_managers.errors import SampleFailure
-from reward_managers.rewards.base import Grade, Runtime, Verifier
+from reward_managers.rewards.base import Grade, Runtime
 from reward_managers.rewards.literals import problem_of, unusable
 from reward_managers.rewards.registry import verifier
 from reward_managers.types import MAX_EXPLANATION_CHARS, Extra, GradedCriterion, Sample, Score
 from reward_managers.verifiers.judges.chat import ChatJudge, all_of
 from reward_managers.verifiers.judges.criteria import MAX_CRITERIA, Criterion, check_total, read_criteria, row_criteria
 from reward_managers.verifiers.judges.llm import JudgeOptions
+from reward_managers.verifiers.judges.model import ModelVerifier
 from reward_managers.verifiers.judges.prompts import Question
 from reward_managers.verifiers.judges.service import Service
 from reward_managers.verifiers.judges.template import ROW_VARIABLES
@@ -69,11 +70,11 @@ class RubricOptions(JudgeOptions):
 
 
 @verifier("rubric")
-class Rubric(Verifier):
+class Rubric(ModelVerifier):
     """Scores the points of the criteria that are met, over the positive points."""
 
     Options = RubricOptions
-    needs_prompt = calls_server = True
+    model: ChatJudge
 
     def __init__(self, options: RubricOptions, service: Service) -> None:
         self.options = options
@@ -86,11 +87,6 @@ class Rubric(Verifier):
         self._tags = dict.fromkeys(shared if options.tags is None else options.tags)
         self.default_extras = {"acc": 0.0, "penalties": 0.0, **self._tag_extras([])}
         self._learns_tags = options.tags is None
-
-    @classmethod
-    def from_options(cls, options: RubricOptions, builder: Any) -> Verifier:
-        """Build a rubric that shares its connections and quota with the scorer's other judges on the same server."""
-        return cls(options, Service.shared(options, builder.shared))
 
     def min_score_for(self, sample: Sample) -> float:
         """Return the score of a response that draws each of the row's penalties and earns nothing."""
@@ -120,10 +116,6 @@ class Rubric(Verifier):
             asked = [criteria] if options.one_call else [[one] for one in criteria]
             replies = await all_of(self.model.judge(row, shown, runtime, deadline, some) for some in asked)
         return self._score(criteria, [ruling for reply in replies for ruling in reply])
-
-    async def aclose(self) -> None:
-        """Close the connections."""
-        await self.model.aclose()
 
     def _criteria(self, sample: Sample) -> tuple[list[Criterion], bool]:
         own, are_truth = row_criteria(sample) if self.options.row_criteria else ([], False)

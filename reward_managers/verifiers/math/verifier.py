@@ -25,16 +25,15 @@ _CACHED_VERDICTS = 8192
 _SYMBOLIC_SECONDS = 20.0  # the worker stops itself long before; this is for one that cannot
 _DAPO = {"wrong_score": -1.0, "report_pred": True}
 _NUMINA = ("aops_forum", "synthetic_math", "amc_aime", "synthetic_amc", "cn_k12", "olympiads")
+SIGNED_SOURCES = ("math_dapo", "math", "math_dapo_reasoning", "aime*")
+# The math sources that verl's function knows.
 SOURCE_OPTIONS: dict[str, Mapping[str, Any]] = {
     "openai/gsm8k": {},
     "lighteval/MATH": {},
     "DigitalLearningGmbH/MATH-lighteval": {},
     "HuggingFaceH4/MATH-500": {},
     **{f"numina_{name}": {} for name in _NUMINA},
-    "math_dapo": _DAPO,
-    "math": _DAPO,
-    "math_dapo_reasoning": _DAPO,
-    "aime*": _DAPO,
+    **dict.fromkeys(SIGNED_SOURCES, _DAPO),
     "hiyouga/geometry3k": {"format_weight": 0.1},
 }
 # Names from other recipes and from ours, which verl's function does not know.

@@ -23,7 +23,8 @@ _JSON_START = re.compile(r'\s*[\[{]\s*"')
 _PRINTED_BY_PYTHON = re.compile(r"\s*(\['.*'\]|\{['\"]target['\"]:.*)\s*", re.DOTALL)
 _MARKUP = re.compile(r"\\(?:text(?:bf|it|rm)?|math(?:rm|bf))\b")
 _SEARCH_R1 = "nq triviaqa popqa hotpotqa 2wikimultihopqa musique bamboogle"
-_SOURCES = ["searchR1_*", *(f"searchR1_{name}" for name in _SEARCH_R1.split())]
+SEARCH_R1_SOURCES = [f"searchR1_{name}" for name in _SEARCH_R1.split()]
+_SOURCES = ["searchR1_*", *SEARCH_R1_SOURCES]
 _MAX_ANSWER_CHARS = 20_000
 _REMEMBERED_GROUPS = 1024
 # verl's rule against a policy that repeats its tags.
