@@ -286,6 +286,17 @@ def test_a_call_in_an_unknown_form_is_not_calling_nothing(response):
     assert score(response, []).reason == "malformed_call"
 
 
+@pytest.mark.parametrize(
+    ("call", "score_of_none"),
+    [
+        *((call, 0) for call in ("area(r=2)", "`geo.area(2, 3)`", 'weather("Oslo")', "clock()", "GetArea(r=2)")),
+        *((text, 1) for text in ("area(r)", "the item(s)", "sqrt(2) or ln(3)", "f(2)", "Var(X=3)", "round(2.5)")),
+    ],
+)
+def test_a_call_in_a_sentence_is_not_calling_nothing_where_no_tools_are_listed(call, score_of_none):
+    assert score(f"Calling {call} now.", []).value == score_of_none
+
+
 def test_a_response_that_is_cut_off_has_not_declined_to_call():
     assert built("tool_calls").grade(Sample("s", "area", [], truncated=True)).reason == "cut_off"
 

@@ -1,11 +1,12 @@
 """Finds the calls of a rollout, in tags or bare, and whatever sets out to be one. The ground truth has no say.
 
 A call without tags starts a line, or follows a colon or another call. `f(x) = 2x`, `P(X = 3)` and a program's own
-functions are prose. An unknown call tag, JSON after a bare name, and arguments for an offered tool in a sentence are
-malformed calls, so that an attempt is never paid as calling nothing.
+functions are prose. An unknown call tag, JSON after a bare name, and arguments for a tool in a sentence are malformed
+calls, so that an attempt is never paid as calling nothing.
 """
 
 import builtins
+import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 
@@ -62,6 +63,11 @@ _CALL_MARK = re.compile(
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
 _NAMED_CALL = re.compile(r"(?<![\w.\\])(?<!def )([A-Za-z_][\w.]{0,200})\(\s{0,40}\w{1,100} ?=(?!=)")
+# A name with a value in brackets. `item(s)` and `area(r)` have none.
+_CALL_IN_PROSE = re.compile(
+    r"""(?<![\w.\\])([A-Za-z_][\w.]{1,200})\(\s{0,40}(?:(\w{1,100} ?=(?!=))|["'\[{)]|[-\d][-\d., ]{0,200}["'\[{)])"""
+)
+_FORMULA = re.compile(r"(?i)(?:arc|a)?(?:sin|cos|tan|cot|sec|csc)h?|ln|lg|log\w{0,3}|det|mod|lim|.['\d]+|._\w{1,3}")
 _USE_OF_NAME = (
     r"""(?<![\w.])(?<!def )(?:{0})(?:\((?:[-\d"'\[{{]|\w+ ?=)|["']?\s?:?\s?\{{|>)|name["']?\s?[:=]\s?["']?(?:{0})\b"""
 )
@@ -88,7 +94,9 @@ def calls_of_turns(turns: Sequence[Turn], offered: Collection[str] = ()) -> list
     made = {call.name for call in calls}
     for turn in turns:
         text = turn.reply if calls else turn.shown
-        if _names_another_tool(text, offered, made) or (not calls and _CALL_MARK.search(text)):
+        if _names_another_tool(text, offered, made) or (
+            not calls and (_CALL_MARK.search(text) or _calls_in_prose(text))
+        ):
             raise MalformedCall("the text sets out to call a tool")
     return calls
 
@@ -121,6 +129,19 @@ def _names_another_tool(text: str, offered: Collection[str], made: Collection[st
     statements = {name for block in blocks if _PYTHON.match(block) for name in _STATEMENT.findall(block)}
     names = (names | statements.difference(" ".join(_IMPORT.findall(text)).replace(",", " ").split())).difference(made)
     return any(len(name) > 1 and not _PROBABILITY.fullmatch(name) for name in _foreign(names, text))
+
+
+def _calls_in_prose(text: str) -> bool:
+    """Tell whether a sentence gives values to a name that is no function of mathematics, Python or the reply's code."""
+    pieces = text.split("```")
+    found = _CALL_IN_PROSE.findall("\n".join(pieces[::2]))
+    code = set(re.findall(r"[\w.]+", "\n".join(pieces[1::2]))) if found else ()
+    # A capital starts a formula, such as Ca(2), unless its arguments have names.
+    names = {name[0].lower() + name[1:] if named else name for name, named in found if name not in code}
+    names -= {name.lower() for name, _ in found if _PROBABILITY.fullmatch(name)}
+    return any(
+        not (hasattr(math, name.removeprefix("math.")) or _FORMULA.fullmatch(name)) for name in _foreign(names, text)
+    )
 
 
 def _foreign(names: Collection[str], program: str) -> set[str]:
