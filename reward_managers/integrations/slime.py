@@ -7,7 +7,7 @@ from typing import Any
 from reward_managers.errors import ConfigError, require
 from reward_managers.integrations.reward import Reward, as_scorer, labelled, plain_rewards
 from reward_managers.rollouts.tokens import TokenReader
-from reward_managers.types import Origin, Sample
+from reward_managers.types import Origin, Sample, Split
 
 
 class SlimeReward:
@@ -26,6 +26,7 @@ class SlimeReward:
     ) -> None:
         self._scorer, self._source = as_scorer(reward, compute_score, 1, 1, **options), data_source
         self._reader: TokenReader | None = None
+        self._last_step = 0
         self._attempt = recorder.new_attempt() if (recorder := self._scorer.recorder) else 0
 
     async def __call__(self, args: Any, given: Any, **_: Any) -> Any:
@@ -63,8 +64,15 @@ class SlimeReward:
         row = labelled("", given.label, info.get("data_source") or self._source, info)
         sample = Sample.from_reading(reading, row.data_source, row.ground_truth, row.extra_info, prompt=given.prompt)
         sample.truncated = getattr(given.status, "value", given.status) == "truncated"
-        # slime names no step, but numbers the groups that it draws.
-        sample.group_id, in_a_step = given.group_index, getattr(args, "rollout_batch_size", None)
-        sample.step = given.group_index // in_a_step + 1 if given.group_index is not None and in_a_step else 0
-        sample.origin = Origin(uuid.uuid4().hex, sample.step, "train", sample.group_id, self._attempt, start)
+        sample.group_id, sample.step = given.group_index, self._step_of(args, given.group_index)
+        split: Split = "val" if given.group_index is None else "train"
+        sample.origin = Origin(uuid.uuid4().hex, sample.step, split, sample.group_id, self._attempt, start)
         return sample
+
+    def _step_of(self, args: Any, group: int | None) -> int:
+        """Count steps by the groups that slime draws for training. An evaluation has none, and follows a step."""
+        if group is None:
+            return self._last_step or getattr(args, "start_rollout_id", None) or 0
+        step = group // in_a_step + 1 if (in_a_step := getattr(args, "rollout_batch_size", None)) else 0
+        self._last_step = max(self._last_step, step)
+        return step

@@ -55,6 +55,17 @@ def test_slime_removes_an_excused_sample_and_no_failure_pays(tokenizer, tmp_path
     ]
 
 
+@pytest.mark.parametrize(("resumed_at", "first"), [(None, 0), (2, 2)])
+def test_slimes_evaluation_is_recorded_as_validation_after_its_step(tokenizer, tmp_path, resumed_at, first):
+    reward, args = SlimeReward(ledger=tmp_path / "l.db"), slime_args(tokenizer, start_rollout_id=resumed_at)
+    for group in (None, 16, None):
+        sample = slime_sample(tokenizer, "Q", tokenizer.encode("#### 7"), "7", "openai/gsm8k", group=group)
+        asyncio.run(reward(args, sample))
+    reward.close()
+    rows = read_ledger(tmp_path / "l.db").rollouts()
+    assert sorted((row["step"], row["split"]) for row in rows) == [(first, "val"), (3, "train"), (3, "val")]
+
+
 def test_slimes_reward_key_and_its_need_of_whole_groups(tokenizer):
     sample = slime_sample(tokenizer, "Q", tokenizer.encode("#### 7"), "7", "openai/gsm8k")
     assert asyncio.run(SlimeReward()(slime_args(tokenizer, reward_key="score"), sample)) == {"score": 1}
