@@ -2,6 +2,7 @@
 
 import logging
 import math
+import reprlib
 import threading
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -61,7 +62,7 @@ class _Tally:
             allowed = min(allowed + _STANDARD_ERRORS * math.sqrt(allowed * (1 - max_rate)), window - 1)
         too_many = max(MIN_FAILURES, math.floor(allowed) + 1)
         # The first samples may all be of one bad prompt, which says little about the reward.
-        min_prompts = MIN_PROMPTS if of_source else 1 if self.all_failed else 2
+        min_prompts = MIN_PROMPTS if of_source else 2
         if window < WINDOW and len({prompt for _, _, prompt in failed}) < min_prompts:
             return []
         for first in range(max(0, position - too_many + 1), min(position, len(failed) - too_many) + 1):
@@ -78,6 +79,16 @@ class _Tally:
             if end - first >= count and (len(prompts) >= MIN_PROMPTS or end - first > _LARGEST_GROUP):
                 return end - first > max_rate * (failed[end - 1][0] - failed[first][0] + 1)
         return self.all_failed or (len(prompts) > 1 and len(failed) > max_rate * self.admitted)
+
+
+def _prompt_of(sample: Sample) -> object:
+    """Return what the rollouts of one prompt have in common, or None if nothing shows which they are."""
+    if sample.group_id is not None and sample.step is not None:
+        return sample.step, sample.group_id
+    if sample.group_id is None and not sample.prompt:
+        return None
+    # Without a step, each batch may number its groups afresh.
+    return sample.step, sample.group_id, hash((str(sample.prompt), reprlib.repr(sample.ground_truth)))
 
 
 class FailureGuard:
@@ -115,7 +126,7 @@ class FailureGuard:
             self.fatal_error = failure
             raise failure
         unit, overall, own = ticket
-        prompt = overall if sample.group_id is None or unit == "groups" else (sample.step, sample.group_id)
+        prompt = overall if unit == "groups" else _prompt_of(sample) or overall
         with self._lock:
             self._log(failure, sample.data_source)
             for source, number in ((None, overall), (sample.data_source, own)):
