@@ -21,6 +21,7 @@ MIN_FAILURES = 16
 MIN_PROMPTS = 8
 _STANDARD_ERRORS = 3.5
 _LARGEST_GROUP = 2048
+_UNNAMED_GROUP = 32  # the most equal prompts that are taken for one group where no sample names its own
 _FAILURES_KEPT = 16_384
 
 Unit = Literal["samples", "groups"]
@@ -81,14 +82,14 @@ class _Tally:
         return self.all_failed or (len(prompts) > 1 and len(failed) > max_rate * self.admitted)
 
 
-def _prompt_of(sample: Sample) -> object:
-    """Return what the rollouts of one prompt have in common, or None if nothing shows which they are."""
+def _prompt_of(sample: Sample, number: int) -> object:
+    """Return what the rollouts of one prompt have in common. `number` is the sample's among all."""
     if sample.group_id is not None and sample.step is not None:
         return sample.step, sample.group_id
-    if sample.group_id is None and not sample.prompt:
-        return None
-    # Without a step, each batch may number its groups afresh.
-    return sample.step, sample.group_id, hash((str(sample.prompt), reprlib.repr(sample.ground_truth)))
+    row = hash((str(sample.prompt), reprlib.repr(sample.ground_truth)))
+    if sample.group_id is not None:  # each batch may number its groups afresh
+        return sample.group_id, row
+    return (number // _UNNAMED_GROUP, row) if sample.prompt else number
 
 
 class FailureGuard:
@@ -126,7 +127,7 @@ class FailureGuard:
             self.fatal_error = failure
             raise failure
         unit, overall, own = ticket
-        prompt = overall if unit == "groups" else _prompt_of(sample) or overall
+        prompt = overall if unit == "groups" else _prompt_of(sample, overall)
         with self._lock:
             self._log(failure, sample.data_source)
             for source, number in ((None, overall), (sample.data_source, own)):

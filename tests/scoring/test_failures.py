@@ -73,7 +73,7 @@ def test_empty_responses_neither_fail_nor_dilute():
         lambda n: {"ground_truth": 1, "group_id": 0, "step": n},
         lambda n: {"ground_truth": 1, "group_id": n},
         lambda n: {"ground_truth": n, "group_id": 0},
-        lambda n: {"ground_truth": 1, "prompt": f"Question {n}"},
+        lambda n: {"ground_truth": 1, "prompt": "The same question"},
     ],
 )
 def test_a_bad_first_prompt_stops_nothing_and_a_second_one_does(of_prompt):

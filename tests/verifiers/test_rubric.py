@@ -210,7 +210,7 @@ def test_a_rows_calls_run_together_and_stay_with_one_replica(scorer_for, server,
         ([CRITERIA[0], {"criterion": "a", "score": -5}], "negative number"),
         *(([{"criterion": "a", "points": points}], "usable number") for points in ("high", float("nan"), True, 1e99)),
         (CRITERIA[2:], "positive points"),
-        (list(map(str, range(129))), "more than 128"),
+        ({"rubrics": list(map(str, range(129)))}, "more than 128"),
     ],
 )
 def test_an_unusable_rubric_is_refused_without_a_call(grade, server, rubric, truth, cause):
