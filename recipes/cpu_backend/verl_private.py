@@ -26,6 +26,8 @@ _GENERATOR_NAME = "cpu_generator"
 class _OnCpu(FSDPEngine):  # type: ignore[misc]
     """verl's engine, computing in float32. FSDP1 needs an accelerator, so several workers always shard with FSDP2."""
 
+    engine_config: Any
+
     def _build_fsdp_module(self, module: torch.nn.Module) -> Any:
         if self.engine_config.strategy == "fsdp" and torch.distributed.get_world_size() == 1:
             self._autocast_dtype = torch.float32

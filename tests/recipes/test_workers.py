@@ -141,7 +141,7 @@ def test_two_workers_update_the_weights_as_the_plain_training_does(two_workers, 
             model.state_dict(),
         )
     )
-    assert (after - expected).norm() < 1e-2 * (after - before).norm()
+    assert (after - expected).norm() < 1e-3 * (after - before).norm()
     assert two_workers.steps[step][f"{role}/grad_norm"] == pytest.approx(norm, rel=1e-3)
 
 

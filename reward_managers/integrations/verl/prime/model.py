@@ -149,7 +149,7 @@ def _verls_reference_serves(trainer: Any, path: str) -> bool:
     engine = (policy.actor if trainer.ref_in_actor else policy.ref).fsdp_config
     # Loading in bf16 also rounds the rotary frequencies, so that equal weights no longer give a log-ratio of 0.
     same_precision = engine.get("mixed_precision") == policy.actor.fsdp_config.get("mixed_precision")
-    return same_precision and PrecisionType.is_fp32(engine.model_dtype)
+    return bool(same_precision and PrecisionType.is_fp32(engine.model_dtype))
 
 
 def _worker_class(trainer: Any, path: str, optim: OptimizerOptions | None) -> Any:
