@@ -59,7 +59,7 @@ def asks_the_same(database: sqlite3.Connection, gold: str, query: str, counts: b
 
 
 def _has_mark(rows: set[tuple[int, frozenset[Any]]]) -> bool:
-    """Tell whether a row has a value that only one column holds, and so shows which column was selected."""
+    """Tell whether a row has a value that only columns of one name hold, and so shows which was selected."""
     return any(str(value).startswith(_MARK) for _, values in rows for value in values)
 
 
@@ -108,7 +108,7 @@ def _databases(
                 declared = ", ".join(f"{_quoted(column)} NUMERIC COLLATE NOCASE" for column in columns)
                 made_up.execute(f"CREATE TABLE {_quoted(name)} ({declared})")
                 tables[_quoted(name)] = [
-                    [_KEYS, sought.get(column.lower(), _KEYS), every, [f"{_MARK}{name}.{column}"]] for column in columns
+                    [_KEYS, sought.get(column.lower(), _KEYS), every, [_MARK + column.lower()]] for column in columns
                 ]
         for size in _TABLE_SIZES:
             made_up.set_progress_handler(None, 0)
