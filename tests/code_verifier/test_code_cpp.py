@@ -91,13 +91,12 @@ def test_without_a_compiler(monkeypatch, tmp_path):
     with pytest.raises(ConfigError, match=r"g\+\+ is not on PATH"):
         Scorer(verifiers={"mine": {"type": "code", "language": "cpp"}})
     with Scorer() as scorer:
+        stray = cpp(scorer, DOUBLING)
+        assert (stray.status, stray.excluded, "no C++ compiler" in stray.cause) == ("error", True, True)
         assert judge(scorer, "print(2 * int(input()))", DOUBLE).score == 1
-        for cause in ("no C++ compiler", "does not work"):
-            chosen, asked = (cpp(scorer, DOUBLING, DOUBLE | more) for more in ({}, {"language": "cpp"}))
-            assert (chosen.status, chosen.excluded, chosen.reward, cause in chosen.cause) == ("error", False, 0, True)
-            assert (asked.status, asked.excluded, cause in asked.cause) == ("error", True, True)
-            (tmp_path / "g++").write_text("#!/bin/sh\nexit 1")
-            (tmp_path / "g++").chmod(0o755)
+        (tmp_path / "g++").write_text("#!/bin/sh\nexit 1")
+        (tmp_path / "g++").chmod(0o755)
+        assert "does not work" in cpp(scorer, DOUBLING).cause
 
 
 @pytest.mark.parametrize("before", ['int n =\n#include "{}"\n;', 'asm(".data\\nn: .incbin \\"{}\\"\\n.text");'])

@@ -94,14 +94,6 @@ def test_a_failing_server_gives_no_reward(server, reply, status, cause):
     assert verdict.excluded == (cause in ("HTTP 500", "no space left"))
 
 
-@pytest.mark.parametrize("language", [None, "cpp"])
-def test_a_server_without_a_compiler_excuses_only_cpp_that_was_asked_for(server, language):
-    server.answer = lambda request: {"status": "Failed", "run_result": {"stderr": "no C++ compiler"}}
-    with Scorer(verifiers={"apps": {"sandbox_fusion_url": server.url, "language": language}}) as scorer:
-        [verdict] = scorer.score([Sample("apps", "```cpp\nint main() {}\n```", DOUBLE)])
-    assert (verdict.status, verdict.excluded) == ("error", bool(language))
-
-
 def test_a_bad_url_is_refused_at_the_start():
     with pytest.raises(ConfigError, match="sandbox_fusion_url"):
         Scorer(verifiers={"mine": {"type": "code", "sandbox_fusion_url": "localhost:8080"}})

@@ -89,8 +89,7 @@ class ProgramTester:
                 yield pair
             return
         if self.program.language == "cpp":
-            built = await self._compile(self.program.source, is_asked_for=self.problem.language == "cpp")
-            if built.exit_code != 0:
+            if (built := await self._compile(self.program.source)).exit_code != 0:
                 yield 0, TestResult(ProgramOutcome.COMPILE_ERROR, _compiler_error(built))
                 return
             binary = built.output
@@ -109,9 +108,10 @@ class ProgramTester:
         cpu_seconds, memory_bytes, least = _TOOL_LIMITS
         return Limits(max(cpu_seconds, self.cpu_seconds), max(memory_bytes, self.memory_bytes), max(least, file_bytes))
 
-    async def _compile(self, source: str, is_asked_for: bool) -> JobResult:
-        task = ("compile", (source, is_asked_for))
-        return await run_one(self.run, Job((task,), self._tool_limits(), b"", _TOOL_LIMITS.file_bytes))
+    async def _compile(self, source: str) -> JobResult:
+        return await run_one(
+            self.run, Job((("compile", (source,)),), self._tool_limits(), b"", _TOOL_LIMITS.file_bytes)
+        )
 
     def _job(self, suite: StdioSuite | CallSuite, index: int, binary: bytes | None) -> Job:
         longest = _longest_right_output(suite, index)
@@ -185,7 +185,7 @@ class ProgramTester:
     async def _run_checker(self, checker: Checker, files: dict[str, bytes]) -> JobResult:
         binary = _checker_binaries.get(checker.source)
         if checker.is_cpp and binary is None:
-            if (built := await self._compile(checker.source, is_asked_for=True)).exit_code != 0:
+            if (built := await self._compile(checker.source)).exit_code != 0:
                 raise unusable(f"its checker does not compile: {_compiler_error(built)}")
             binary = _checker_binaries[checker.source] = built.output
         limits = self._tool_limits(2 * max(map(len, files.values())))

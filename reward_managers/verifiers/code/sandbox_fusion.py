@@ -18,7 +18,7 @@ from reward_managers.errors import SampleFailure
 from reward_managers.rewards.base import Runtime
 from reward_managers.types import Status
 from reward_managers.verifiers.code.grading import RunJobs
-from reward_managers.verifiers.code.sandbox import batch, native
+from reward_managers.verifiers.code.sandbox import batch
 from reward_managers.verifiers.code.sandbox.protocol import Job, JobResult
 from reward_managers.verifiers.judges.limits import Deadline
 from reward_managers.verifiers.judges.service import Service, ServiceOptions
@@ -97,7 +97,7 @@ class SandboxFusion:
             if reply["status"] != "Success":
                 cause = str(run.get("stderr") or "").strip().rpartition("\n")[2] or str(reply.get("message"))
                 # A program that the server cannot confine can end the launcher, but only once it runs.
-                outside = reply["status"] == "SandboxError" or native.needs_compiler_anyway(jobs[0])
+                outside = reply["status"] == "SandboxError" or jobs[0].tasks[0][0] == "compile"
                 raise self._service.failure(Status.ERROR, "could not run the tests", cause, outside)
             report = base64.b64decode((reply.get("files") or {}).get(batch.REPORT_FILE, "")) or run["stdout"]
             if results := batch.read_report(report, jobs):

@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
 from typing import Annotated, Any, Literal
@@ -159,7 +159,7 @@ class CodeVerifier(Verifier):
         )
         if language and problem.language not in (None, language):
             raise unusable(f"its tests are for {problem.language}, and the option language is {language}")
-        return replace(problem, language=problem.language or language)
+        return problem
 
     def _recall(self, sample: Sample) -> _Known:
         digest = sha256()
@@ -168,7 +168,7 @@ class CodeVerifier(Verifier):
         if (key := digest.digest()) not in self._known:
             problem = self._read(sample)
             preload = _PRELOADS.get(type(problem.suite), "")
-            self._known[key] = _Known(key, problem.suite.functions, problem.language, preload)
+            self._known[key] = _Known(key, problem.suite.functions, problem.language or self.options.language, preload)
         return self._known[key]
 
     async def _run(self, program: Program, sample: Sample, known: _Known, shared: Shared, runtime: Runtime) -> _Grade:

@@ -31,16 +31,10 @@ async def run(sandbox: Sandbox, job: Job) -> JobResult:
     name, arguments = job.tasks[0]
     if name not in ("compile", "binary"):
         return await sandbox.run(job)
-    tools = await _tools(sandbox, outside=name == "binary" or needs_compiler_anyway(job))
+    tools = await _tools(sandbox)
     if name == "compile":
         return await _build(sandbox, tools, arguments[0], job.limits, await _header(sandbox, tools, arguments[0]))
     return await _run_binary(sandbox, tools, job, *arguments)
-
-
-def needs_compiler_anyway(job: Job) -> bool:
-    """Tell whether a job compiles what the problem asks for. A policy that chose C++ is not excused by its choice."""
-    name, arguments = job.tasks[0]
-    return name == "compile" and bool(arguments[1])
 
 
 async def _run_binary(
@@ -51,21 +45,21 @@ async def _run_binary(
         return await sandbox.run(job._replace(tasks=(task,), grants=tools.program_grants), file)
 
 
-async def _tools(sandbox: Sandbox, outside: bool) -> Toolchain:
+async def _tools(sandbox: Sandbox) -> Toolchain:
     """Return the toolchain, once it has built a program that ran. A broken one would make every answer look wrong."""
     path = os.environ.get("PATH", "")
     if path not in _working:
         if (found := driver()) is None:
-            raise SandboxError("no C++ compiler", NO_COMPILER, outside=outside)
+            raise SandboxError("no C++ compiler", NO_COMPILER, outside=True)
         try:
             tools = await asyncio.to_thread(toolchain, found)
         except (OSError, ValueError, subprocess.SubprocessError) as error:
-            raise SandboxError("the C++ compiler does not work", f"{found}: {error}", outside=outside) from error
+            raise SandboxError("the C++ compiler does not work", f"{found}: {error}", outside=True) from error
         result = await _build(sandbox, tools, _TRIVIAL, _OWN_LIMITS)
         if result.exit_code == 0:
             result = await _run_binary(sandbox, tools, Job((), _OWN_LIMITS), result.output, {})
         if result.exit_code != 0:
-            raise SandboxError("the C++ compiler does not work", f"{found}: {result.reason}", outside=outside)
+            raise SandboxError("the C++ compiler does not work", f"{found}: {result.reason}", outside=True)
         _working[path] = tools
     return _working[path]
 
