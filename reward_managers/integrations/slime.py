@@ -33,10 +33,8 @@ class SlimeReward:
         """Return the reward of each sample, and set `remove_sample` on those that are excluded."""
         listed = given if isinstance(given, list) else [given]
         samples = [self._sample(args, one) for one in listed]
-        if not getattr(args, "group_rm", False):
-            if any(self._scorer.groups.applies_to(sample.data_source) for sample in samples):
-                raise ConfigError("group_reward needs whole groups, which slime passes only with --group-rm.")
-            self._scorer.expect_no_groups()
+        if not getattr(args, "group_rm", False) and any(self._scorer.groups.applies_to(s.data_source) for s in samples):
+            raise ConfigError("group_reward needs whole groups, which slime passes only with --group-rm.")
         verdicts = await self._scorer.ascore(samples)
         for one, verdict in zip(listed, verdicts, strict=True):
             if verdict.excluded:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import reprlib
 import threading
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -21,7 +20,6 @@ MIN_FAILURES = 16
 MIN_PROMPTS = 8
 _STANDARD_ERRORS = 3.5
 _LARGEST_GROUP = 2048
-_UNNAMED_GROUP = 32  # the most equal prompts that are taken for one group where no sample names its own
 _FAILURES_KEPT = 16_384
 
 Unit = Literal["samples", "groups"]
@@ -63,7 +61,7 @@ class _Tally:
             allowed = min(allowed + _STANDARD_ERRORS * math.sqrt(allowed * (1 - max_rate)), window - 1)
         too_many = max(MIN_FAILURES, math.floor(allowed) + 1)
         # The first samples may all be of one bad prompt, which says little about the reward.
-        min_prompts = MIN_PROMPTS if of_source else 2
+        min_prompts = MIN_PROMPTS if of_source else 1 if self.all_failed else 2
         if window < WINDOW and len({prompt for _, _, prompt in failed}) < min_prompts:
             return []
         for first in range(max(0, position - too_many + 1), min(position, len(failed) - too_many) + 1):
@@ -80,16 +78,6 @@ class _Tally:
             if end - first >= count and (len(prompts) >= MIN_PROMPTS or end - first > _LARGEST_GROUP):
                 return end - first > max_rate * (failed[end - 1][0] - failed[first][0] + 1)
         return self.all_failed or (len(prompts) > 1 and len(failed) > max_rate * self.admitted)
-
-
-def _prompt_of(sample: Sample, number: int) -> object:
-    """Return what the rollouts of one prompt have in common. `number` is the sample's among all."""
-    if sample.group_id is not None and sample.step is not None:
-        return sample.step, sample.group_id
-    row = hash((str(sample.prompt), reprlib.repr(sample.ground_truth)))
-    if sample.group_id is not None:  # each batch may number its groups afresh
-        return sample.group_id, row
-    return (number // _UNNAMED_GROUP, row) if sample.prompt else number
 
 
 class FailureGuard:
@@ -127,7 +115,7 @@ class FailureGuard:
             self.fatal_error = failure
             raise failure
         unit, overall, own = ticket
-        prompt = overall if unit == "groups" else _prompt_of(sample, overall)
+        prompt = overall if sample.group_id is None or unit == "groups" else (sample.step, sample.group_id)
         with self._lock:
             self._log(failure, sample.data_source)
             for source, number in ((None, overall), (sample.data_source, own)):

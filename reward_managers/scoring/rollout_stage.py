@@ -15,7 +15,6 @@ from reward_managers.scoring.verdicts import VerdictMaker
 from reward_managers.types import Sample, Score, Status, Verdict
 
 NO_GROUND_TRUTH = "no_ground_truth"
-_WRONG_REPLY = "I do not know."
 StartLoop = Callable[[], ScoringLoop]
 """Returns the scorer's loop. Its thread is started only once a sample has to wait."""
 
@@ -23,14 +22,10 @@ StartLoop = Callable[[], ScoringLoop]
 class RolloutStage:
     """One scorer's way from a sample to its own verdict."""
 
-    is_ungrouped = False
-    """Each reward is trained on as it is, with no later look at its group."""
-
     def __init__(self, verifier: Verifier, verdicts: VerdictMaker, groups: GroupStage) -> None:
         self._verifier, self._verdicts, self._groups = verifier, verdicts, groups
         self._routes: dict[str, Verifier] = {}
         self._unreadable: Mapping[str, str] = {}
-        self._tried_sources: set[str] = set()
 
     def expect_format(self, unreadable: Mapping[str, str], sources: Sequence[str]) -> None:
         """Refuse a verifier that needs an unreadable part of the format: now for `sources`, else when it is routed."""
@@ -78,26 +73,13 @@ class RolloutStage:
         if sample.is_empty:
             return verdicts.of_empty(route, sample)
         ticket = verdicts.guard.admit((sample.data_source,))[0]
-        start = time.perf_counter()
         outcome, seconds = self._grade(route, sample)
         if callable(outcome):
-            outcome, seconds = await _in_time(outcome, loop, deadline)
-        if self.is_ungrouped and isinstance(outcome, SampleFailure) and not outcome.outside:
-            await self._try_wrong_answer(route, sample, loop, deadline and (start + deadline - time.perf_counter()) / 2)
+            try:
+                outcome, seconds = await asyncio.wait_for(loop().verify(outcome), deadline)
+            except asyncio.TimeoutError:
+                outcome, seconds = SampleFailure.past_deadline(deadline or 0), deadline or 0
         return verdicts.of_outcome(route, sample, ticket, outcome, seconds)
-
-    async def _try_wrong_answer(self, route: Verifier, failed: Sample, loop: StartLoop, deadline: float | None) -> None:
-        """Learn what a source pays for a wrong answer, since a failure may come before the policy has given one."""
-        source = failed.data_source
-        if source in self._tried_sources or route.calls_server or not self._verdicts.may_overpay(route, failed):
-            return
-        wrong = Sample(source, _WRONG_REPLY, failed.ground_truth, failed.extra_info, prompt=failed.prompt)
-        outcome, _ = self._grade(route, wrong)
-        if callable(outcome):
-            outcome, _ = await _in_time(outcome, loop, deadline)
-        self._tried_sources.add(source)
-        if isinstance(outcome, Score):
-            self._verdicts.note_score(source, outcome.value)
 
     def route(self, data_source: str, row: int | None = None) -> Verifier:
         """Return a source's verifier. Where there is none, the error names the batch's `row`."""
@@ -133,10 +115,3 @@ class RolloutStage:
         except Exception as error:
             outcome = SampleFailure.from_exception(error)
         return outcome, time.perf_counter() - start
-
-
-async def _in_time(later: Later, loop: StartLoop, deadline: float | None) -> tuple[Outcome, float]:
-    try:
-        return await asyncio.wait_for(loop().verify(later), deadline)
-    except asyncio.TimeoutError:
-        return SampleFailure.past_deadline(deadline or 0), deadline or 0

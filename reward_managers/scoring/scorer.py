@@ -170,10 +170,6 @@ class Scorer(AbstractContextManager["Scorer"]):
             self._rollouts.expect_format(unreadable, [*map(str, named), "openai/gsm8k"])
         return reader
 
-    def expect_no_groups(self) -> None:
-        """Have a source's first failure bounded by its score for a made-up wrong answer, as no group will bound it."""
-        self._rollouts.is_ungrouped = True
-
     def score_rollouts(self, samples: Sequence[Sample]) -> list[Verdict]:
         """Score each sample on its own, and record nothing."""
         verdicts: dict[int, Verdict] = {}

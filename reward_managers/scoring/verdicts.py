@@ -38,14 +38,6 @@ class VerdictMaker:
         verdict.data_source, verdict.penalty = sample.data_source, penalty
         return verdict
 
-    def may_overpay(self, route: Verifier, sample: Sample) -> bool:
-        """Tell whether a failure would get 0 only because nobody has said, or seen, that a score can be lower."""
-        return self._options.failure_score is None and route.min_score == 0 <= self._lowest_scores[sample.data_source]
-
-    def note_score(self, data_source: str, score: float) -> None:
-        """Keep a source's later failures at or below a score that it gave."""
-        self._lowest_scores[data_source] = min(self._lowest_scores[data_source], score)
-
     def of_empty(self, route: Verifier, sample: Sample) -> Verdict:
         """Make the verdict of a rollout in which the policy wrote nothing."""
         score, (_, extras) = self._failure_score(route, sample), self._penalised(route.default_extras, 0)

@@ -59,7 +59,6 @@ class Service:
         # The service records, since only it can tell a retry from a rollout.
         setup = setup.with_options({"compute_score_timeout": timeout, "ledger": ""})
         self.scorer = Scorer.of(setup._replace(favours_quick_calls=True))
-        self.scorer.expect_no_groups()
         self.guard = self.scorer.guard = RecoveringGuard(options.max_failure_rate)
         if self.scorer.penalty and not tokenizer:
             raise ConfigError("The overlong penalty counts tokens, so the service needs --tokenizer.")

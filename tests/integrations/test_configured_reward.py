@@ -190,9 +190,8 @@ def test_components_and_statuses_are_logged():
 
 def test_a_broken_reward_ends_the_run():
     reward = ConfiguredReward([THREAD], compute_score=lambda *_: None, tokenizer=Letters(), data_source="s")
-    call(reward, ["a"] * 20, ground_truth=[1] * 20)
     with pytest.raises(ScoringError):
-        call(reward, ["a"] * 20, ground_truth=[2] * 20)
+        call(reward, ["a"] * 20, ground_truth=[1] * 20)
 
 
 def test_misuse():

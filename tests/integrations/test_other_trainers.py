@@ -66,15 +66,6 @@ def test_slimes_evaluation_is_recorded_as_validation_after_its_step(tokenizer, t
     assert sorted((row["step"], row["split"]) for row in rows) == [(first, "val"), (3, "train"), (3, "val")]
 
 
-def test_slimes_first_failure_does_not_beat_a_later_wrong_answer(tokenizer):
-    async def signed(data_source, solution_str, ground_truth, extra_info):
-        return 1 / int(solution_str) if solution_str.isdigit() else -1
-
-    reward = SlimeReward(compute_score=signed, data_source="mine")
-    samples = [slime_sample(tokenizer, "Q", tokenizer.encode(text), "1", None) for text in ("0", "1", "no")]
-    assert [asyncio.run(reward(slime_args(tokenizer), one)) for one in samples] == [-1, 1, -1]
-
-
 def test_slimes_reward_key_and_its_need_of_whole_groups(tokenizer):
     sample = slime_sample(tokenizer, "Q", tokenizer.encode("#### 7"), "7", "openai/gsm8k")
     assert asyncio.run(SlimeReward()(slime_args(tokenizer, reward_key="score"), sample)) == {"score": 1}

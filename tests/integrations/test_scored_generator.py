@@ -171,13 +171,12 @@ def test_an_engine_that_hangs_and_ignores_its_cancellation_times_out():
 
 def test_a_broken_reward_fails_every_request_and_spares_the_engine():
     async def scenario(generator, engine):
-        await generator.generate(request(*[said("a")] * 20))
         for _ in range(2):
             with pytest.raises(ScoringError):
                 await generator.generate(request(*[said("a")] * 20))
         return engine.started
 
-    assert run(scenario, compute_score=lambda *_: None) == 2
+    assert run(scenario, compute_score=lambda *_: None) == 1
 
 
 def test_closing_answers_those_that_run_and_those_that_wait():

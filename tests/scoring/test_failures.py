@@ -67,31 +67,6 @@ def test_empty_responses_neither_fail_nor_dilute():
             scorer.score(samples(*["", "", "raise"] * 16))
 
 
-@pytest.mark.parametrize(
-    "of_prompt",
-    [
-        lambda n: {"ground_truth": 1, "group_id": 0, "step": n},
-        lambda n: {"ground_truth": 1, "group_id": n},
-        lambda n: {"ground_truth": n, "group_id": 0},
-        lambda n: {"ground_truth": 1, "prompt": "The same question"},
-    ],
-)
-def test_a_bad_first_prompt_stops_nothing_and_a_second_one_does(of_prompt):
-    def batch(response, n):
-        return [Sample("s", response, **of_prompt(n)) for _ in range(32)]
-
-    async def fail_or_pay(data_source, solution_str, ground_truth, extra_info):
-        return float(solution_str)
-
-    with Scorer(fail_or_pay) as scorer:
-        assert {verdict.status for verdict in scorer.score(batch("raise", 1))} == {"error"}
-        assert {verdict.reward for verdict in scorer.score(batch("1", 2))} == {1}
-    with Scorer(fail_or_pay) as scorer:
-        scorer.score(batch("raise", 1))
-        with pytest.raises(ScoringError):
-            scorer.score(batch("raise", 2))
-
-
 def test_the_first_failure_of_each_kind_is_logged_with_its_traceback(caplog):
     with Scorer(obey_soon) as scorer:
         scorer.score(samples("raise", "raise", "none", "none", "raise"))

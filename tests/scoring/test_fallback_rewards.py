@@ -211,7 +211,7 @@ def test_a_file_is_refused_in_which_a_source_got_no_reward_however_few_its_group
 def test_a_scorer_goes_on_with_a_new_guard():
     with Scorer(number) as scorer:
         with pytest.raises(ScoringError):
-            scorer.score(groups(a="fail " * 8, b="fail " * 8))
+            scorer.score(groups(a="fail " * 16))
         scorer.guard = FailureGuard(0.5)
         assert [verdict.reward for verdict in scorer.score(groups(a="1 fail"))] == [1, 0]
 

@@ -32,9 +32,6 @@ def compute_score(data_source, solution_str, ground_truth, extra_info):
         raise Unavailable("the grader is down")
     return {"score": 1 / ("crash" not in solution_str) if "wrong" not in solution_str else -1, "acc": 1}
 
-def signed(data_source, solution_str, ground_truth, extra_info):
-    return 1 / ("crash" not in solution_str) if solution_str in (ground_truth, "crash") else -2
-
 async def blocking(**arguments):
     return compute_score(**arguments)
 """
@@ -55,7 +52,6 @@ def mine(folder):
 @pytest.fixture(scope="module")
 def server(folder):
     verifiers = {**mine(folder), "voted": "math", "sum": {"parts": {"task": "math", "form": "format"}}}
-    verifiers["signed"] = {"path": str(folder / "mine.py"), "name": "signed"}
     verifiers["blocking"] = {"path": str(folder / "mine.py"), "name": "blocking"}
     with service(verifiers=verifiers, group_reward={"type": "majority_vote", "sources": "voted"}) as process:
         yield process
@@ -148,11 +144,6 @@ def test_a_query_without_its_prompt_is_a_failure_and_all_replies_log_the_same_nu
     assert (lost["rewards"], lost["extra_logs"]["has_reward"], summed["extra_logs"]["task"]) == (-1, 0, 1)
     assert list(lost["extra_logs"]) == list(summed["extra_logs"])
     assert {type(value) for value in summed["extra_logs"].values()} == {float}
-
-
-def test_a_failure_before_any_wrong_answer_does_not_beat_one(server):
-    assert [slime(server, "signed", text).json() for text in ("crash", "7", "8")] == [-2, 1, -2]
-    assert sorted(row["status"] for row in recorded(server, "signed", 3)) == ["error", "ok", "ok"]
 
 
 def test_a_failure_never_beats_a_wrong_answer_and_the_ledger_has_its_status(server):
