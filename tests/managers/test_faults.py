@@ -1,6 +1,7 @@
 """One bad sample costs one sample."""
 
 import asyncio
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -112,3 +113,11 @@ def test_the_batch_call_works_inside_a_running_loop(tokenizer):
         return make_manager("naive", "batch", tokenizer, one)(make_batch(tokenizer, ["a"]))
 
     assert asyncio.run(call()).sum() == 1
+
+
+def test_a_batch_that_breaks_down_leaves_the_garbage_collector_as_it_was(tokenizer):
+    before = gc.get_threshold()
+    manager = make_manager("naive", PROTOCOLS[0], tokenizer, obey, isolation="thread")
+    with manager, pytest.raises(ScoringError):
+        manager(make_batch(tokenizer, ["raise"] * 32))
+    assert gc.get_threshold() == before

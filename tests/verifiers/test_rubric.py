@@ -96,12 +96,11 @@ def test_shared_criteria_come_on_top_of_a_rows_own_or_in_their_place(grade, serv
 def test_a_list_of_accepted_answers_is_the_reference_and_no_rubric(grade, server, rubric, truth):
     assert grade(rubric | {"criteria": ["please"]}, "please", truth).score == 1
     assert [(one.sections["criterion"], "reference" in one.sections) for one in server.requests] == [("please", True)]
-    alone = grade(rubric, "Paris", truth)
-    assert (alone.status, alone.excluded, "no criteria" in alone.cause) == ("error", True, True)
 
 
-def test_a_bare_list_of_questions_is_a_rubric(grade, rubric):
+def test_a_bare_list_is_a_rubric_if_it_asks_questions_or_there_is_no_other(grade, rubric):
     assert grade(rubric | {"criteria": ["please"]}, "please rest?", ["rest?", "water?", "tea?"]).score == 0.5
+    assert grade(rubric, "rest", ["rest", "water"]).score == 0.5
 
 
 def test_the_criterion_comes_last_and_the_others_are_not_shown(grade, server, rubric):

@@ -23,10 +23,10 @@ class Criterion(NamedTuple):
     met_by_no: bool = False
 
 
-def row_criteria(sample: Sample) -> tuple[list[Criterion], bool]:
+def row_criteria(sample: Sample, has_others: bool) -> tuple[list[Criterion], bool]:
     """Return a row's own criteria, and whether they are its ground truth. Raise `SampleFailure` for unusable ones."""
     try:
-        for listed, is_truth in _candidates(sample):
+        for listed, is_truth in _candidates(sample, has_others):
             if listed not in (None, "", []) and listed == listed:
                 return read_criteria(listed), is_truth
     except ValueError as error:
@@ -45,14 +45,13 @@ def read_criteria(listed: Any) -> list[Criterion]:
 def check_total(criteria: Sequence[Criterion]) -> str | None:
     """Say why all the criteria of a row cannot give a score, if that is so."""
     if not criteria:
-        where = f"under {' or '.join(_LIST_KEYS)} in the ground truth or extra_info"
-        return f"there are no criteria {where}. A bare list of statements is read as accepted answers"
+        return f"there are no criteria under {' or '.join(_LIST_KEYS)} in the ground truth or extra_info"
     if len(criteria) > MAX_CRITERIA:
         return f"there are more than {MAX_CRITERIA} criteria"
     return None if any(one.points > 0 for one in criteria) else "no criterion has positive points"
 
 
-def _candidates(sample: Sample) -> Iterator[tuple[Any, bool]]:
+def _candidates(sample: Sample, has_others: bool) -> Iterator[tuple[Any, bool]]:
     truth = unpacked(sample.ground_truth)
     if isinstance(truth, Mapping):
         yield from ((truth.get(key), True) for key in _LIST_KEYS)
@@ -62,8 +61,8 @@ def _candidates(sample: Sample) -> Iterator[tuple[Any, bool]]:
             if isinstance(holder, Mapping):
                 yield from ((unpacked(holder.get(key)), False) for key in _LIST_KEYS)
     if isinstance(truth, list):
-        # Bare texts are accepted answers, unless each one asks something.
-        if any(isinstance(item, Mapping) for item in truth) or all(map(_is_question, truth)):
+        # Beside other criteria, bare texts are accepted answers, unless each one asks something.
+        if not has_others or any(isinstance(item, Mapping) for item in truth) or all(map(_is_question, truth)):
             yield truth, True
     elif isinstance(truth, str) and truth.lstrip().startswith(("[{", '{"rubric', '{"criteria')):
         raise ValueError("it is not valid JSON")

@@ -118,8 +118,9 @@ class Rubric(ModelVerifier):
         return self._score(criteria, [ruling for reply in replies for ruling in reply])
 
     def _criteria(self, sample: Sample) -> tuple[list[Criterion], bool]:
-        own, are_truth = row_criteria(sample) if self.options.row_criteria else ([], False)
-        criteria = [*own, *self.options.criteria]
+        shared = self.options.criteria
+        own, are_truth = row_criteria(sample, bool(shared)) if self.options.row_criteria else ([], False)
+        criteria = [*own, *shared]
         if problem := check_total(criteria):
             raise unusable(f"the rubric is unusable: {problem}", sample.ground_truth)
         return criteria, are_truth
