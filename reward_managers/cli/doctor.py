@@ -9,7 +9,7 @@ from reward_managers.errors import ConfigError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's arguments."""
     parser.epilog = (
-        "It checks verl, TRL, vLLM, Hydra's search path and the sandbox. Given a reward, it also loads its function, "
+        "It checks verl, TRL, vLLM, Hydra's search path and the sandbox. Given a reward, it also loads it, "
         "and asks each of its judges one question. It exits 1 on a fault. Run it on a worker node too."
     )
     parser.add_argument("--tokenizer", metavar="NAME", help="a model's folder or hub name: show its reasoning markers")

@@ -1,4 +1,4 @@
-"""Finds out what will work on this machine: the hosts, Hydra, the sandbox, a tokenizer, a ledger and judges."""
+"""Finds out what will work on this machine: the trainers, Hydra, the sandbox, a reward, a tokenizer and a ledger."""
 
 import json
 import re
@@ -26,7 +26,7 @@ from reward_managers.rollouts.templates.learning import Learned
 from reward_managers.rollouts.templates.reasoning import ABOUT_REASONING
 from reward_managers.rollouts.tokens import TokenReader
 from reward_managers.scoring.format_check import unreadable_calls, unreadable_reasoning
-from reward_managers.scoring.scorer import Scorer
+from reward_managers.scoring.scorer import Scorer, Setup
 from reward_managers.types import Sample, Verdict
 from reward_managers.verifiers.code.pool import sandbox_problem
 
@@ -58,13 +58,15 @@ def examine(
 ) -> Iterator[Finding]:
     """Check the machine, the `tokenizer`, the custom `function`, the `judges`, and what `options` names."""
     yield from _verl()
-    yield _host("trl", "TRL")
-    yield _host("vllm", "vLLM")
+    yield _package("trl", "TRL")
+    yield _package("vllm", "vLLM")
     yield _hydra()
     reward = plain([options.verifiers, options.group_reward])
     yield from dict.fromkeys(map(_sandbox, [*_specs_of(reward, ["code"])] or [{}]))
     if function and function.get("path"):
         yield _function(str(function["path"]), function.get("name") or "compute_score")
+    if options.verifiers or options.group_reward:
+        yield _verifiers(options)
     if tokenizer:
         yield from _tokenizer(tokenizer, options)
     if options.ledger:
@@ -111,7 +113,7 @@ def _trl_crashes(verl: Verl) -> bool:
     return not (at_top or (b"trl.experimental.ppo" in source and (folder / "experimental/ppo").is_dir()))
 
 
-def _host(package: str, name: str) -> Finding:
+def _package(package: str, name: str) -> Finding:
     try:
         version = metadata.version(package)
     except metadata.PackageNotFoundError:
@@ -171,6 +173,14 @@ def _function(path: str, name: str) -> Finding:
     except ConfigError as error:
         return Finding("function", "fault", f"{error} Check reward.custom_reward_function's path and name.")
     return Finding("function", "ok", f"{name} loads from {path}.")
+
+
+def _verifiers(options: Options) -> Finding:
+    try:
+        Scorer.of(Setup(options, opens_ledger=False)).close()
+    except RewardManagersError as error:
+        return Finding("reward", "fault", str(error))
+    return Finding("reward", "ok", "Its verifiers load, and their options are valid.")
 
 
 def _tokenizer(name: str, options: Options) -> Iterator[Finding]:

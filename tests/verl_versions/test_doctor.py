@@ -146,6 +146,24 @@ def test_a_custom_function(cli, tmp_path, file, name, expected):
     assert [finding.state for finding in findings if finding.subject == "function"] == [expected]
 
 
+@pytest.mark.parametrize(
+    ("options", "status", "expected"),
+    [
+        ("verifiers: {a: {path: reward.py, name: mine}}", 0, "ok"),
+        ("verifiers: {a: {path: reward.py, name: misspelt}}", 1, "FAULT .*misspelt"),
+        ("verifiers: {a: {type: qa, mach: f1}}", 1, "FAULT .*mach"),
+        ("group_reward: majority", 1, "FAULT .*majority"),
+    ],
+)
+def test_a_reward_in_yaml(cli, tmp_path, options, status, expected):
+    (tmp_path / "reward.py").write_text("def mine(**_): return 1")
+    (tmp_path / "reward.yaml").write_text(f"reward: {{reward_kwargs: {{{options}}}}}")
+    result = cli("--config", tmp_path / "reward.yaml", "--ledger", tmp_path / "new.db")
+    assert result.status == status
+    assert re.match(expected, line(result.out, "reward"))
+    assert not (tmp_path / "new.db").exists()
+
+
 @pytest.fixture
 def dead_url():
     with socket.socket() as unused:
