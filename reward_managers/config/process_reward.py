@@ -59,11 +59,11 @@ class ProcessRewardOptions(Settings):
     dump_groups: Annotated[int, Field(gt=0)] = 1
     """How many kept groups each of those files holds."""
 
-    def refuse(self, host: str) -> None:
-        """Raise `ConfigError` if process rewards are on, for a `host` that cannot apply them."""
+    def refuse(self, caller: str) -> None:
+        """Raise `ConfigError` if process rewards are on, for a `caller` that cannot apply them."""
         if self.enable:
             raise ConfigError(
-                f"process_reward.enable is set, but {host} cannot apply process rewards: they need verl's trainer "
+                f"process_reward.enable is set, but {caller} cannot apply process rewards: they need verl's trainer "
                 "(main_ppo) with reward_manager=prime. Set process_reward.enable=false for outcome rewards alone."
             )
 

@@ -42,7 +42,7 @@ def prompt_text(prompt: str | Iterable[Mapping[str, Any]]) -> str:
 
 
 def prompt_id(data_source: str, prompt: str | Messages, ground_truth: Any) -> str:
-    """Name a prompt by a digest, which is the same in every epoch, host and training file.
+    """Name a prompt by a digest, which is the same in every epoch, trainer and training file.
 
     The ground truth counts too, since prompts with images often share their words.
     """

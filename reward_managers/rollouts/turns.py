@@ -25,7 +25,7 @@ Segment = tuple[bool, str]
 """A stretch of a response: whether the policy wrote it, and its text with any reasoning markers."""
 
 Evidence = Literal["mask", "tokens", "text", "agent"]
-"""What a host knows of a response: that it is all the policy's, its tokens, its text, or that others spoke in it."""
+"""What a trainer knows of a response: that it is all the policy's, its tokens, its text, or that others spoke."""
 
 _CLOSING = TOOL_BLOCKS | AMBIGUOUS_BLOCKS | TOOL_MESSAGES
 _OUTPUT = MarkerFinder(_CLOSING)

@@ -135,7 +135,7 @@ def test_in_a_trainer_without_the_hook_a_group_reward_is_refused_and_exclusion_w
     manager = NaiveRewardManager(tokenizer, config=loop_config(exclude_failed=True))
     for _ in range(2):
         asyncio.run(manager.run_single(batch))
-    assert caplog.text.count("Our hook has not joined this trainer") == 1
+    assert caplog.text.count("This trainer is not a supported one") == 1
 
 
 def my_score(data_source, solution_str, ground_truth, extra_info):

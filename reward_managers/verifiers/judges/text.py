@@ -71,7 +71,7 @@ def chat_messages(sample: Sample, strip_think: bool) -> list[dict[str, Any]]:
     """Return the prompt and the response as the messages of a chat request, with control tokens escaped."""
     if sample.messages is not None:
         parsed = replace(sample, response=sample.messages, segments=None)
-        # A host without a parser for this model drops the markers, and its messages then say less than its tokens.
+        # A trainer without a parser for this model drops the markers, so its messages say less than its tokens.
         if _reasoning(parsed) == _reasoning(sample) and sample.no_answer_reason != "unfinished_reasoning":
             sample = parsed
     prompt, response = sample.prompt, sample.response

@@ -195,15 +195,15 @@ class RewardManager(OurManager):
         options = self.scorer.options
         if self.scorer.groups.rewards:
             raise ConfigError(
-                "group_reward needs whole groups, but run_single gets one rollout, and our hook has not joined this "
-                "trainer. Use one that docs/guides/other-trainers.md lists, or call the manager on a batch with `uid`."
+                "group_reward needs whole groups, but run_single gets one rollout, and this trainer is not a supported "
+                "one. Use one that docs/guides/other-trainers.md lists, or call the manager on a batch with `uid`."
             )
         asks_for_exclusion = options.exclude_failed is True or options.exclude_truncated
         needs_hook = asks_for_exclusion or options.ledger or self._gdpo_keys is not None or has_turns(columns, -1)
         if needs_hook and ORIGIN_COLUMN not in columns:
             self._should_have_hook = False
             logger.warning(
-                "Our hook has not joined this trainer (docs/guides/verl.md). Rows are only marked as `excluded` in the "
+                "This trainer is not a supported one (docs/guides/verl.md). Rows are only marked as `excluded` in the "
                 "extra info, a tool's output is known only by its tags, the trainer places each reward itself, "
                 "GDPO trains on nothing but `gdpo_reward_keys`, and "
                 "a ledger gets no lost rollouts, and no steps unless the rows have `global_steps`."
