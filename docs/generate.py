@@ -41,14 +41,30 @@ VERIFIERS = """# Options of the built-in verifiers
 
 Write these beside the `type`, as in `{type: qa, match: f1}`. Each also takes the
 [keys of every verifier](options.md#keys-of-every-verifier), or of [every group reward](options.md#group-rewards).
-[Built-in verifiers](../verifiers.md) says how each grades. Defaults are in parentheses."""
+Defaults are in parentheses."""
 COMMANDS = """# Commands
 
 The exit status is 0 when done, 1 when an audit or a check fails or scoring breaks down, and 2 for bad usage or input.
 A signal gives 128 plus its number. [Work with files](../guides/files.md) shows the first four commands in use."""
 API = """# Python API
 
-Import each name from the module in the heading above it. Only the managers need torch."""
+Import each name from the module in the heading above it. Only the managers need torch.
+
+Wherever `reward` is an argument, it is a `Scorer`, a YAML file, a list of overrides or a config, and the
+[`options`](options.md) go on top of it."""
+
+# Where the manual says how a type grades, unless that is its own section of verifiers.md.
+GUIDES = {
+    "code": "guides/code.md",
+    "sql": "guides/code.md#sql",
+    "judge": "guides/judges.md#add-a-judge",
+    "rubric": "guides/judges.md#rubrics",
+    "reward_model": "guides/judges.md#reward-model",
+    "pairwise_judge": "guides/judges.md#pairwise-judge",
+    "length": "guides/writing-a-reward.md#group-rewards",
+    "majority_vote": "guides/writing-a-reward.md#group-rewards",
+    "verl": "guides/verl.md#what-grades",
+}
 
 FIRST = ["Scorer", "Sample", "Turn", "Score", "Verdict", "Status", "verifier"]
 RESULTS = {"tools.audit.report": "AuditReport", "tools.diff.changes": "DiffReport", "ledger.reader": "LedgerReader"}
@@ -171,7 +187,8 @@ def options_page() -> list[str]:
     }
     parts = [OPTIONS, listing(option_entries(Options))]
     for title, owners in sections.items():
-        parts += [f"## {title}", *option_lists(*owners)]
+        listed_above = ("isolation", "kwargs") if title == "Group rewards" else ()
+        parts += [f"## {title}", *option_lists(*owners, skip=listed_above)]
     return [*parts, "## Environment variables", listing(sorted(variables()))]
 
 
@@ -185,7 +202,8 @@ def verifiers_page() -> list[str]:
             options = registry.options_of(target)
             bases = {title: base for title, base in shared.items() if issubclass(options, base)}
             links = " and ".join(f"[{title}](#options-of-{title.replace(' ', '-')})" for title in bases)
-            summary = "A group reward. " * is_group + one_line((inspect.getdoc(target) or "").partition("\n\n")[0])
+            guide = GUIDES.get(name, f"verifiers.md#{name.replace('_', '-')}")
+            summary = "A group reward. " * is_group + f"[How it grades](../{guide})."
             parts += [f"## {name}", summary + (f" It takes the options of {links}." if links else "")]
             skip = {field for base in bases.values() for field in base.model_fields}
             parts.append(listing(option_entries(options if isinstance(target, type) else target, skip)))

@@ -11,7 +11,7 @@ from reward_managers.types import Origin, Sample, Split
 
 
 class SlimeReward:
-    """Scores one of slime's samples, or a list of them. `options` are those of a `Scorer`, and go on top of `reward`.
+    """Scores one of slime's samples, or a list of them.
 
     A row's source is in its metadata, or in a label that also has `ground_truth`, or else it is `data_source`.
     """

@@ -13,10 +13,10 @@ _OWN_COLUMNS = ("messages", "prompt_id", "request_id", "finish_reason", "is_trun
 
 
 class SwiftReward:
-    """Scores ms-swift's completions. Register `functools.partial(SwiftReward, "reward.yaml")` in its `orms`.
+    """Scores ms-swift's completions.
 
     A row's source is its column `data_source`, or else that argument. `tokenizer` gives the model's format, and
-    decodes earlier turns. `options` are those of a `Scorer`, and go on top of `reward`.
+    decodes earlier turns.
     """
 
     def __init__(

@@ -33,7 +33,7 @@ class _Scope(Settings):
 
 
 class _GroupFunctionOptions(FunctionOptions):
-    """A group reward of your own also takes `path`, `name` and these."""
+    """A group reward of your own also takes a function's `path`, `name`, `isolation` and `kwargs`."""
 
     signature: Literal["sample", "verl_batch", "trl"] = "sample"
     """`sample` calls it with `samples, verdicts`. `verl_batch` and `trl` give the group to a function of lists."""

@@ -1,4 +1,8 @@
-"""Token ids to text, exactly as the tokenizer would, and from a table where that is possible."""
+"""Token ids to text, exactly as the tokenizer would, and from a table where that is possible.
+
+Byte-level BPE decodes by concatenating each token's bytes, so an Arrow array of those decodes many rows at once. The
+table is used only if it matches the tokenizer on probes.
+"""
 
 import codecs
 import inspect

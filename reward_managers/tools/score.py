@@ -42,10 +42,9 @@ def score_file(
 ) -> ScoredRows:
     """Score the responses in a file, a ledger or rows in memory, and return each row with its verdict.
 
-    `reward` is a `Scorer`, a function, a YAML file or a list of overrides, and `options` are a scorer's. With neither,
-    the built-in verifiers score. `tokenizer`, or the one of that name, counts the tokens. The rows are those that
-    `reward-managers score` writes; unlike the command, this holds them all in memory. The list's `summary` prints as
-    the command's does, and has the figures in `sources` and `judge`. For those, an `acc` of `right_at` is right.
+    `reward` may also be a function. `tokenizer` counts the tokens, and may be a name. The rows are those that
+    `reward-managers score` writes, but all are held in memory. The list's `summary` prints as the command's does, and
+    has the figures in `sources` and `judge`.
     """
     config = config_of(reward)
     borrowed = nullcontext(reward) if isinstance(reward, Scorer) and not options else None

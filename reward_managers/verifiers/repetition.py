@@ -20,7 +20,7 @@ def repetition(sample: Sample, *, ngram_size: Annotated[int, Field(ge=1, le=64)]
 
     Args:
         ngram_size: The words in an n-gram, up to 64.
-        reasoning: Count the reasoning too. Set it for a model that reasons, since most loops happen there.
+        reasoning: Count the reasoning too.
     """
     text = "\n".join(turn.text if reasoning and turn.role == "policy" else turn.shown for turn in sample.turns)
     words = _WORD.findall(text[-MAX_CHARS:].lower())

@@ -32,7 +32,7 @@ class VerlOptions(Settings):
     """The options of the type `verl`."""
 
     isolation: Isolation | None = None
-    """Where it runs: `auto`, `process` or `thread`. By default, as the manager's option says."""
+    """`auto`, `process` or `thread`, by default the manager's. Model text runs unconfined in all three."""
     tool_output: bool = False
     """Give it the tools' output too, as verl does. Otherwise it gets only the policy's turns."""
 

@@ -36,7 +36,6 @@ class ScoredGenerator:
 
     At most `max_pending` requests are being generated or scored; more wait their turn, outside the engine. From its
     turn on, a request has `timeout` seconds. `peers` generators on `nodes` machines share the cores and any quota.
-    `options` are those of a `Scorer`, and go on top of `reward`.
     """
 
     def __init__(
@@ -89,7 +88,7 @@ class ScoredGenerator:
     async def stream(self, requests: Iterable[Request]) -> AsyncIterator[tuple[Request, "asyncio.Future[ScoredGroup]"]]:
         """Yield each request once, as it finishes, with a future whose `result()` returns its group or raises.
 
-        `requests` is read only as fast as results are taken.
+        `requests` is read only as fast as results are taken, so it must not wait for them.
         """
         waiting = iter(requests)
         pending: dict[asyncio.Task[ScoredGroup], Request] = {}

@@ -19,7 +19,6 @@ logger = logging.getLogger(__name__)
 class ConfiguredReward:
     """A TRL reward function that scores as the managers do.
 
-    `reward` is a `Scorer`, overrides, a YAML file or a config. `options` are those of a `Scorer`, and go on top.
     `name` is its name in TRL's logs. `data_source` gives every row one source, and `ground_truth_key` names the ground
     truth's column, or a field of one as `a.b`. A patched trainer that passes no `log_metric` needs `tokenizer`, and its
     length limit as `max_resp_len`.

@@ -33,10 +33,10 @@ def stream(
     max_pending: int = MAX_PENDING,
     timeout: float = 2 * REQUEST_SECONDS,
 ) -> Iterator[Outcome]:
-    """Yield each request once, as it finishes, with a future whose `result()` returns its group or raises.
+    """Spread requests over actors, and yield each once with a future, as `ScoredGenerator.stream` does.
 
-    An actor holds at most `max_pending` requests, and `requests` is read only as fast as results are taken. `timeout`
-    counts from sending. It covers what an actor cannot report: that it is frozen, or never got its GPU.
+    An actor holds at most `max_pending` requests. `timeout` counts from sending. It covers what an actor cannot
+    report: that it is frozen, or never got its GPU.
     """
     check_limits(max_pending, timeout)
     if not isinstance(actors, Sequence) or not actors:

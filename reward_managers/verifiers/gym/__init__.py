@@ -25,7 +25,7 @@ class GymOptions(Settings):
     task: str | None = None
     """The task of every row. By default each row names its own."""
     all_or_nothing: bool = False
-    """Score 0 below full marks. Many tasks give a little for any attempt, and some give much for a near miss."""
+    """Score 0 below full marks."""
 
 
 @verifier("reasoning_gym", sources=["reasoning_gym", "reasoning_gym/*", "reasoning-gym"])

@@ -45,8 +45,7 @@ def qa(sample: Sample, *, match: Literal["exact", "substring", "f1"] = "exact") 
     """Compare the last marked answer with each accepted one, and take the best match.
 
     Args:
-        match: `exact`, `substring` for a target among the answer's words, or `f1` of the words. A policy can satisfy
-            `substring` by listing guesses.
+        match: `exact`, `f1` or `substring`.
     """
     targets, found = _phrases(_targets(sample.ground_truth)), text_answer(sample, short=True)
     if (answer := _text(found)) is None:
