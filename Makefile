@@ -95,7 +95,7 @@ environments: .venv-trl/.ready .venv-vllm/.ready .venv-vllm-oldest/.ready .venv-
 	.venv-$*/bin/python -m pip install --quiet --no-deps --no-compile --ignore-installed --requirement $<
 	touch $@
 
-.venv-vllm-engine/.ready: tests/vllm_engine/build.sh requirements/vllm-oldest.txt requirements/vllm-engine.txt .venv/.ready
+.venv-vllm-engine/.ready: tests/vllm_engine/build.sh requirements/vllm.txt requirements/vllm-engine.txt .venv/.ready
 	tests/vllm_engine/build.sh .venv-vllm-engine
 	touch $@
 
