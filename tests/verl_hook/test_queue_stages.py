@@ -155,11 +155,10 @@ def test_a_failure_is_lowered_after_the_group_reward():
 @pytest.mark.parametrize(
     "obstacle",
     [
-        lambda trainer: trainer.config.actor_rollout_ref.actor.policy_loss.update(loss_mode="bypass_mode"),
-        lambda trainer: trainer.config.distillation.update(enabled=True),
+        lambda trainer: trainer.config.algorithm.update(use_pf_ppo=True),
         lambda trainer: delattr(trainer, "actor_rollout_wg"),
     ],
-    ids=["bypass_mode", "distillation", "a custom trainer"],
+    ids=["use_pf_ppo", "a custom trainer"],
 )
 def test_where_no_row_can_be_excluded_an_outage_gets_the_mean_and_no_advantage(obstacle):
     trainer = Trainer()

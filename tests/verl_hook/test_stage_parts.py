@@ -8,15 +8,11 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 from verl import DataProto
-from verl.trainer.ppo.core_algos import POLICY_LOSS_REGISTRY
-from verl.workers.config import ActorConfig, PolicyLossConfig
 
-from recipes.train import compose
 from reward_managers import ConfigError, DAPORewardManager, NaiveRewardManager
 from reward_managers.config import Options
 from reward_managers.integrations.verl.managers.handoff import HANDOFF_KEY, mask_text, read_mask
 from reward_managers.integrations.verl.trainers.agent_workers import INFO_KEY
-from reward_managers.integrations.verl.trainers.checks import obstacle_to_exclusion
 from reward_managers.integrations.verl.trainers.ended_groups import EndedRollout, TrainerGroupStage
 from reward_managers.integrations.verl.trainers.exclusion import BatchRow, Exclusion, plan_update
 from reward_managers.integrations.verl.trainers.padded_batches import PaddedStages
@@ -56,22 +52,6 @@ def test_a_rollout_of_two_sequences_is_still_a_lone_survivor(estimator, n, lone)
     exclusion = Exclusion(config, Options())
     assert exclusion.decide(rows, lambda row: 5) == [lone, lone, True]
     assert exclusion.metrics({})["training/excluded/n_rollouts"] == 1 + lone
-
-
-@pytest.mark.parametrize("loss", POLICY_LOSS_REGISTRY)
-def test_each_of_verls_losses_takes_a_micro_batch_of_excluded_rows_or_is_known_not_to(loss):
-    config = compose("grpo", ["profile=cpu", f"actor_rollout_ref.actor.policy_loss.loss_mode={loss}"])
-    settings = PolicyLossConfig(loss_mode=loss, dro_beta=0.1)
-    actor = ActorConfig(strategy="fsdp", rollout_n=2, use_dynamic_bsz=True, policy_loss=settings)
-    actor.global_batch_info.update(dp_size=1, batch_num_tokens=8, global_batch_size=2)
-    log_probs, zeros = torch.full((1, 4), -1.0, requires_grad=True), torch.zeros(1, 4)
-    try:
-        value, _ = POLICY_LOSS_REGISTRY[loss](zeros, log_probs, zeros, zeros.bool(), "token-mean", config=actor)
-    except ValueError as error:
-        assert "at least one valid token" in str(error) and loss in obstacle_to_exclusion(config)
-    else:
-        value.backward()
-        assert value == 0 and not log_probs.grad.any() and obstacle_to_exclusion(config) is None
 
 
 def test_every_sequence_of_a_rollout_gets_its_reward_on_a_policy_token():

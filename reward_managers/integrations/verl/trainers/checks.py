@@ -39,10 +39,6 @@ def obstacle_to_exclusion(config: Any) -> str | None:
         return "with verl's old workers, whose loss is NaN on a masked row (set trainer.use_legacy_worker_impl=disable)"
     if lookup(config, "algorithm.use_pf_ppo"):
         return "with algorithm.use_pf_ppo, which resamples the rows"
-    if lookup(config, "actor_rollout_ref.actor.policy_loss.loss_mode") == "bypass_mode":
-        return "with loss_mode=bypass_mode, which raises on a masked row"
-    if lookup(config, "distillation.enabled"):
-        return "with distillation, whose loss raises on a masked row"
     return None
 
 

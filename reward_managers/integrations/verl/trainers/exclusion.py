@@ -13,12 +13,14 @@ from verl.trainer.ppo.core_algos import AdvantageEstimator
 from verl.utils import tensordict_utils
 
 from reward_managers.config import Options
+from reward_managers.config.verl_keys import lookup
 from reward_managers.errors import ConfigError
 from reward_managers.integrations.verl import private_names
 from reward_managers.integrations.verl.trainers.checks import EXCLUSION, obstacle_to_exclusion, refuse, turned_on
+from reward_managers.integrations.verl.trainers.losses import HAS_EXCLUDED, wrap_losses
 
 _NEED_NO_GROUP = ("gae", "reinforce_plus_plus", "remax")
-_WHITEN = ("gae", "reinforce_plus_plus", "reinforce_plus_plus_baseline")
+_WHITEN = ("gae", "reinforce_plus_plus", "reinforce_plus_plus_baseline", "gdpo")
 _NEGLIGIBLE_CHANCE = 1e-9
 
 
@@ -73,7 +75,7 @@ class Exclusion:
         estimator, group_size = self._config.algorithm.adv_estimator, self._config.actor_rollout_ref.rollout.n
         rollouts = set(rows)
         survivors = Counter(row.group for row in rollouts if not row.marked)
-        needs_group = estimator not in _NEED_NO_GROUP and group_size > 1
+        needs_group = estimator not in _NEED_NO_GROUP and group_size > 1 and not _only_distils(self._config)
         # A trainer that names no groups has nothing but lone rows.
         needs_group = needs_group and len(rollouts) > len({row.group for row in rollouts})
         excluded = [row.marked or (needs_group and survivors[row.group] == 1) for row in rows]
@@ -122,6 +124,7 @@ class Exclusion:
                 shares = private_names.data_parallel_size(workers, role)
                 guarded = _Update(self, update, workers, call, size, shares, settings.shuffle)
                 stack.enter_context(private_names.around(trainer, name, guarded))
+                wrap_losses(list(getattr(workers, "workers", ())))
             yield
 
     def note_skipped_update(self) -> None:
@@ -147,7 +150,7 @@ def plan_update(left_out: Sequence[bool], mini_batch_size: int, shares: int, shu
         return Plan([], {})
     share_kept = float(kept[rows].mean())
     # The denominator of the `seq-mean` losses. `token-mean` counts the mask by itself.
-    settings: dict[str, Any] = {"global_batch_size": mini_batch_size * share_kept}
+    settings: dict[str, Any] = {"global_batch_size": mini_batch_size * share_kept, HAS_EXCLUDED: True}
     if shuffle and (1 - share_kept) ** mini_batch_size > _NEGLIGIBLE_CHANCE:
         settings["dataloader_kwargs"] = {"shuffle": False}  # a shuffle could empty a mini-batch again
     return Plan(rows, settings)
@@ -187,6 +190,11 @@ class _Update:
 
         with private_names.around(self.workers, self.call, send):
             return self.run(original, plan.rows, batch, *args, **kwargs)
+
+
+def _only_distils(config: Any) -> bool:
+    uses_rewards = lookup(config, "distillation.distillation_loss.use_task_rewards")
+    return bool(lookup(config, "distillation.enabled")) and uses_rewards is False
 
 
 def _is_nan(value: Any) -> bool:
