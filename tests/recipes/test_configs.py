@@ -113,7 +113,7 @@ def test_the_recipes_list_every_plain_option():
             ["grpo", STRICT, "+trainer.use_legacy_worker_impl=auto"],
             "cannot work with verl's old workers",
         ),
-        (["grpo", STRICT, "actor_rollout_ref.actor.policy_loss.loss_mode=bypass_mode"], "bypass_mode.*=auto"),
+        (["grpo", STRICT, "actor_rollout_ref.actor.policy_loss.loss_mode=bypass_mode"], "train.parquet"),
         (["ppo", "algorithm.use_pf_ppo=true", "reward.reward_model.enable=true"], "train.parquet"),
         (["grpo"], "train.parquet.*python -m recipes.prepare_data"),
     ],

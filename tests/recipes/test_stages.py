@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from itertools import groupby
-from statistics import fmean
+from statistics import fmean, stdev
 
 import numpy as np
 import pytest
@@ -205,7 +205,7 @@ def fully_async(started):
 
 def test_fully_async_records_each_batch_under_its_own_step(fully_async):
     assert fully_async.output.count("is active: manager naive") == 1
-    assert "no row is excluded in verl's fully-async trainer" in fully_async.output
+    assert "no row is excluded" not in fully_async.output
     steps = Counter((row["split"], row["step"]) for row in read_ledger(fully_async.ledger).rollouts())
     assert [steps["train", step] for step in range(5)] == [0, 24, 24, 24, 24]
     validated = len(script.VALIDATION) * GROUP_SIZE
@@ -217,10 +217,34 @@ def test_fully_async_marks_its_batches_complete_and_logs_their_counts(fully_asyn
     assert [fully_async.notes[-1]["train", step][0] for step in (1, 2, 3)] == [1, 1, 1]
     logged = [entry["data"] for entry in read_lines(fully_async.folder / "metrics.jsonl")]
     for name, count in (
-        ("fully_async/training/n_rollouts", 24),
+        ("training/n_rollouts", 24),
         ("val/n_rollouts", len(script.VALIDATION) * GROUP_SIZE),
     ):
         assert {data[name] for data in logged if name in data} == {count}
+    batches = [data for data in logged if "training/global_step" in data]
+    assert [data["training/issued_at_step"] for data in batches] == [data["training/global_step"] for data in batches]
+    assert batches[0]["training/graded/status/error"] == 7
+    assert {"training/reward_component/acc", "training/zero_variance_group_share", "timing_s/group_stage"} < {
+        *batches[0]
+    }
+
+
+def test_fully_async_trains_on_the_survivors_alone_with_a_loss_that_raises_on_an_empty_mask(fully_async):
+    logged = [entry["data"] for entry in read_lines(fully_async.folder / "metrics.jsonl")]
+    batches = [data for data in logged if "training/global_step" in data]
+    groups = [[one.reward for one in group if one.status == "ok" and not one.cut_off] for group in script.BATCHES[0]]
+    rewards = [reward for group in groups if len(group) > 1 for reward in group]
+    advantages = [(reward - fmean(group)) / stdev(group) for group in groups if len(group) > 1 for reward in group]
+    assert len(batches) >= 2
+    for metrics in batches:
+        assert metrics["training/excluded/n_rollouts"] == 24 - len(rewards)
+        assert metrics["training/excluded/n_lone_survivors"] == 1
+        assert metrics["critic/score/mean"] == pytest.approx(fmean(rewards))
+        assert metrics["critic/advantages/max"] == pytest.approx(max(advantages), abs=1e-4)
+        assert metrics["critic/advantages/min"] == pytest.approx(min(advantages), abs=1e-4)
+        assert metrics["actor/grad_norm"] > 0
+        assert "actor/rollout_corr/kl" in metrics
+        assert [name for name, value in metrics.items() if value is None or not math.isfinite(value)] == []
 
 
 def test_fully_async_trains_and_validates_on_our_rewards(fully_async):
@@ -228,12 +252,9 @@ def test_fully_async_trains_and_validates_on_our_rewards(fully_async):
     assert len(trained) == 24
     # Two of its processes log, in any order and under steps of their own.
     logged = [entry["data"] for entry in read_lines(fully_async.folder / "metrics.jsonl")]
-    score, validated = (
-        next(data[name] for data in logged if name in data)
-        for name in ("critic/score/mean", "val-aux/ranked/reward/mean@4")
-    )
-    assert score == pytest.approx(fmean(rollout.reward for group in script.BATCHES[0] for rollout in group))
-    assert validated == 0.75
+    assert trained == pytest.approx(sorted(rollout.reward for group in script.BATCHES[0] for rollout in group))
+    name = "val-aux/ranked/reward/mean@4"
+    assert next(data[name] for data in logged if name in data) == 0.75
 
 
 def test_fully_async_does_not_end_as_a_success_when_scoring_breaks(fully_async):

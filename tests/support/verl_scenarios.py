@@ -158,14 +158,17 @@ MODES = {
         ["+reward_manager=prime", *STANDALONE, "algorithm.rollout_correction.bypass_mode=false"],
     ),
 }
-# It excludes no row, and its scorer gives up during the batch in which every rollout fails.
+# Its scorer gives up during the batch in which every rollout fails.
 FULLY_ASYNC = (
     [OTHER_MAIN, "verl.experimental.fully_async_policy.fully_async_main", "fully_async_ppo_trainer"],
     [
         "+reward_manager=naive",
         *STANDALONE,
-        "reward.reward_kwargs.exclude_failed=auto",
-        "reward.reward_kwargs.exclude_truncated=false",
+        # This loss raises on a micro-batch without a token, and each row is a micro-batch.
+        "actor_rollout_ref.actor.policy_loss.loss_mode=bypass_mode",
+        "+actor_rollout_ref.actor.policy_loss.rollout_correction={loss_type:reinforce}",
+        "actor_rollout_ref.actor.use_dynamic_bsz=false",
+        "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=1",
         # With its validations, 45% of the source `graded` has failed before that batch, and 55% after it.
         # Only the latter is above this rate by more than chance explains.
         "reward.reward_kwargs.max_failure_rate=0.35",

@@ -56,10 +56,11 @@ async def fit(generate):
         await asyncio.wait([task])
     steps, groups = zip(*issued, strict=True)
     sent = [call.kwargs["sample"] for call in rollouter.message_queue_client.put_sample.call_args_list]
+    assert all("reward_managers" in pickle.loads(sample).rollout_status for sample in sent if sample)
     return {
         "steps": steps,
         "groups": len(set(groups)),
-        "counts": [pickle.loads(sample).rollout_status.get("complete") for sample in sent if sample],
+        "counts": [rollouter.reward_managers_steps.take_counts().get("complete") for _ in range(3)],
         "succeeded": not task.cancelled() and not task.exception(),
     }
 

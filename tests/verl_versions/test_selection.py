@@ -91,8 +91,7 @@ def test_the_fully_async_rollouter_of_0_8_gets_steps_and_groups_and_fails_when_g
     done = run("0.8.0", "-c", (runs.HERE / "rollouter.py").read_text(), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     healthy, broken = json.loads(done.stdout.splitlines()[-1])
-    # A batch's counts go to the trainer with its last group, and with those that follow.
-    assert [counts and counts[0] for counts in healthy.pop("counts")] == [None, 3, 3, 4]
+    assert [counts and counts[0] for counts in healthy.pop("counts")] == [3, 4, None]
     assert healthy == {"steps": [3, 3, 4, 4], "groups": 4, "succeeded": True}
     assert not broken["succeeded"]
 

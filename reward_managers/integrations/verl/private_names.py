@@ -37,6 +37,8 @@ START_AGENTS = "_init_async_rollout_manager"
 GENERATE_FOR_EVER = "_streaming_generation_main"
 VALIDATE = "_validate"
 STATISTICS = "get_statistics"
+# On the fully-async trainer.
+COLLECT_METRICS = "_fit_collect_metrics"
 
 
 class MissingName(ConfigError):
@@ -63,6 +65,16 @@ def require(owner: Any, *names: str, needed_by: str) -> None:
 def data_parallel_size(worker_group: Any, role: str) -> int:
     """Return the number of shares into which a worker group splits a batch."""
     return int(max(getattr(worker_group, DATA_PARALLEL_RANKS)(role))) + 1
+
+
+def running_actor() -> Any:
+    """Return the object of the Ray actor that this process runs, or None."""
+    import ray
+
+    if not ray.is_initialized():
+        return None
+    worker = ray.get_runtime_context().worker
+    return worker.actors.get(worker.actor_id)
 
 
 @contextmanager

@@ -53,6 +53,11 @@ class Exclusion:
         if self.is_on:
             self.is_on, self.obstacle = False, obstacle
 
+    def caveat(self) -> str:
+        """Say why no row is excluded, or return ""."""
+        obstacle = self.obstacle
+        return f"no row is excluded {obstacle}, so an outside failure gets its group's mean" if obstacle else ""
+
     def join(self, stack: ExitStack, wrap: Callable[[ExitStack], None]) -> None:
         """Let `wrap` add exclusion's wraps to `stack`: all of them, or none if the trainer lacks a part."""
         if obstacle := obstacle_to_exclusion(self._config):

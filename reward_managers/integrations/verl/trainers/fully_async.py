@@ -1,4 +1,4 @@
-"""Joins verl's fully-async rollouter. Its trainer is another Ray actor, into which none of our code is loaded.
+"""Joins verl's fully-async rollouter. Its trainer is another Ray actor, which `async_trainer` joins.
 
 Ray has bound the actor's `fit` before the manager is chosen, so this wraps methods that the actor calls itself.
 """
@@ -7,7 +7,7 @@ import asyncio
 import functools
 import logging
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack
 from typing import Any
@@ -17,6 +17,7 @@ import numpy as np
 from reward_managers.config.gdpo import gdpo_keys
 from reward_managers.errors import ConfigError
 from reward_managers.integrations.verl import private_names
+from reward_managers.integrations.verl.trainers.async_trainer import Invitation
 from reward_managers.integrations.verl.trainers.joined_run import JoinedRun, selects_us
 
 logger = logging.getLogger(__name__)
@@ -51,11 +52,10 @@ def wrap_rollouter(cls: Any) -> None:
 def _join(rollouter: Any) -> None:
     if gdpo_keys(rollouter.config) is not None:
         raise ConfigError("GDPO cannot work in verl's fully-async trainer. Use trainer.v1.trainer_mode=separate_async.")
-    run = JoinedRun(rollouter, rollouter.async_rollout_manager)
-    run.exclusion.give_up("in verl's fully-async trainer, which computes advantages in another process")
+    run = JoinedRun(rollouter, rollouter.async_rollout_manager, updates=False)
     stack = ExitStack()
     stack.enter_context(run.scoring())
-    steps = _Steps(rollouter, run)
+    steps = rollouter.reward_managers_steps = _Steps(rollouter, run)
     run.wrap_async(stack, "generate_sequences", lambda _: steps.validated)
     run.wrap_async(stack, "generate_sequences_single", steps.draw, steps.end_group)
 
@@ -65,7 +65,7 @@ def _join(rollouter: Any) -> None:
 
     stack.enter_context(private_names.around(rollouter, private_names.GENERATE_FOR_EVER, generate_for_ever))
     stack.enter_context(private_names.around(rollouter, private_names.VALIDATE, steps.validate))
-    stack.enter_context(private_names.around(rollouter, private_names.STATISTICS, steps.statistics))
+    stack.enter_context(private_names.around(rollouter, private_names.STATISTICS, _with_invitation))
     # It stays open: the trainer asks for a last validation after `fit` has ended.
     rollouter.reward_managers_wraps = stack
 
@@ -74,10 +74,10 @@ class _Steps:
     """Counts the trainer's batches. The rollouter's own `global_steps` counts prompts, and runs far ahead."""
 
     def __init__(self, rollouter: Any, run: JoinedRun) -> None:
-        self._rollouter, self._run = rollouter, run
+        self._rollouter, self.run = rollouter, run
         self._running: Counter[int] = Counter()
         self._lock = threading.Lock()
-        self._counts: dict[str, float] = {}
+        self._counts: deque[dict[str, float]] = deque()
         self._before_start = self._drawn = 0
         self.validated = 0
         """The number of batches that the policy had trained on at its latest validation."""
@@ -105,11 +105,11 @@ class _Steps:
             if self._running[step] or self._before_start + self._drawn < step * self._rollouter.required_samples:
                 return
             del self._running[step]
-        self._counts = self._run.end_step(step, "train")
+        self._counts.append(self.run.end_step(step, "train"))
 
-    async def statistics(self, original: Callable[[], Any]) -> Any:
-        """Add the latest complete batch's counts to what goes with each group, and so reaches the trainer's logger."""
-        return {**await original(), **self._counts}
+    def take_counts(self) -> dict[str, float]:
+        """Return the metrics of the oldest complete batch that the trainer has not logged."""
+        return self._counts.popleft() if self._counts else {}
 
     def validate(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Run a validation. verl makes one before training, and one at every `test_freq`-th sync of the weights."""
@@ -119,7 +119,12 @@ class _Steps:
             self.validated += period - self.validated % period
         else:
             self.catch_up()
-        return {**original(*args, **kwargs), **self._run.end_step(self.validated, "val")}
+        return {**original(*args, **kwargs), **self.run.end_step(self.validated, "val")}
+
+
+async def _with_invitation(original: Callable[[], Any]) -> Any:
+    """Add to the statistics, which go to the trainer with each group."""
+    return {**await original(), "reward_managers": Invitation()}
 
 
 async def _ending_fit_on_error(generation: Any, fit: "asyncio.Task[Any] | None", run: JoinedRun) -> None:

@@ -48,11 +48,15 @@ def selects_us(trainer: Any) -> bool:
 
 
 class JoinedRun:
-    """The hook's state for one run of `trainer`, whose agent loop manager is `agents`."""
+    """The hook's state for one run of `trainer`, whose agent loop manager is `agents`.
+
+    Without `updates`, it only generates, and another process computes the advantages.
+    """
 
     MARK = "joined_by_reward_managers"
 
-    def __init__(self, trainer: Any, agents: Any) -> None:
+    def __init__(self, trainer: Any, agents: Any, updates: bool = True) -> None:
+        self._updates = updates
         self._trainer, self._agents, self._config = trainer, agents, trainer.config
         self._uses_queue = hasattr(trainer, "replay_buffer")
         self.workers = RewardWorkers(trainer.reward_loop_manager.reward_loop_workers)
@@ -78,9 +82,7 @@ class JoinedRun:
                 self._set_up_stages(stack)
             self.workers.show_info()
             # Not through the log, which a user may have silenced.
-            obstacle = self.exclusion.obstacle
-            note = f"; no row is excluded {obstacle}, so an outside failure gets its group's mean" if obstacle else ""
-            print(self.workers.describe() + note, flush=True)
+            print("; ".join(filter(None, [self.workers.describe(), self.exclusion.caveat()])), flush=True)
             yield
 
     @contextmanager
@@ -128,7 +130,10 @@ class JoinedRun:
 
     def end_step(self, step: int, split: Split) -> dict[str, float]:
         """Mark a step complete, in a process that logs no steps, and return its metrics."""
-        return self._accounts.steps.end([(step, split)], names_step=True) if self._accounts else {}
+        counts = self._accounts.steps.end([(step, split)], names_step=True) if self._accounts else {}
+        if self._groups and split == "train":
+            counts["timing_s/group_stage"] = self._groups.take_seconds()
+        return counts
 
     def end_of_generation(self) -> None:
         """Store the records so far, and raise the error that broke a scorer, if one did."""
@@ -161,7 +166,10 @@ class JoinedRun:
                 unfinished_groups = stages.unfinished_groups
         else:
             self._padded_stages = PaddedStages(trainer, groups, self.exclusion)
-            stack.enter_context(self._padded_stages.joined())
+            if self._updates:
+                stack.enter_context(self._padded_stages.joined())
+            else:
+                self.exclusion.join(stack, lambda _: None)
         rollout = config.actor_rollout_ref.rollout
         sizes: dict[Split, int] = {"train": rollout.n, "val": rollout.val_kwargs.n}
         accounts = Accounts(recorder, self.workers, sizes, options.reward_fn_key, unfinished_groups)
