@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import torch
 import transfer_queue
 from tensordict import NonTensorStack, TensorDict
+from verl.trainer.ppo.v1 import trainer_base
 
 from reward_managers.config import Options
 from reward_managers.errors import ConfigError
@@ -65,6 +67,7 @@ class QueueStages:
 
     def _wrap_advantage(self, stack: ExitStack, needed_by: str) -> None:
         private_names.require(self._trainer, private_names.COMPUTE_ADVANTAGE, needed_by=needed_by)
+        private_names.require(trainer_base, private_names.QUEUE_ADVANTAGE_FUNCTION, needed_by=needed_by)
         stack.enter_context(private_names.around(self._trainer, private_names.COMPUTE_ADVANTAGE, self._advantage))
         stack.enter_context(self._exclusion.guarding_updates(self._trainer, _update, needed_by))
 
@@ -177,19 +180,32 @@ class QueueStages:
         kept = [key for key, is_out in zip(real, _among(real, out), strict=True) if not is_out]
         with_kl = bool(self._trainer.config.algorithm.use_kl_in_reward)
         fields = ["advantages", "returns", *(["token_level_rewards"] if with_kl else [])]
-        if not out:
-            batch = original(batch)
-        else:
-            if kept:
-                written = original(batch.select_keys(kept)).fields
-                fields += ["rollout_is_weights"] if "rollout_is_weights" in written else []
-            others = list(set(batch.keys) - set(kept))
-            batch = replace(batch, fields=_put(others, "train", **_zeros(others, fields)).fields)
         # A step of one batch with nothing excluded keeps verl's own figures.
-        if out or (self._exclusion.is_on and self._trainer.parameter_sync_step > 1):
-            scores = _totals(kept, "rm_scores")
-            self._exclusion.note_kept(scores, _totals(kept, "token_level_rewards") if with_kl else scores)
-        return batch
+        notes_totals = out or (self._exclusion.is_on and self._trainer.parameter_sync_step > 1)
+        with self._noting_totals(kept, with_kl) if notes_totals else nullcontext():
+            if not out:
+                return original(batch)
+            if kept and "rollout_is_weights" in original(batch.select_keys(kept)).fields:
+                fields.append("rollout_is_weights")
+        others = list(set(batch.keys) - set(kept))
+        return replace(batch, fields=_put(others, "train", **_zeros(others, fields)).fields)
+
+    @contextmanager
+    def _noting_totals(self, kept: list[str], with_kl: bool) -> Iterator[None]:
+        """Note the kept rows' rewards as verl's advantage reads them, which saves fetching them all again."""
+        totals: list[list[float]] = []
+
+        def estimate(original: Callable[..., Any], data: Any, *args: Any, batch_keys: list[str], **kwargs: Any) -> Any:
+            is_kept = _among(batch_keys, kept)
+            for name in ("token_level_scores", "token_level_rewards"):
+                totals.append(list(compress(data.batch[name].sum(-1).tolist(), is_kept)))
+            return original(data, *args, batch_keys=batch_keys, **kwargs)
+
+        with private_names.around(trainer_base, private_names.QUEUE_ADVANTAGE_FUNCTION, estimate):
+            yield
+        if len(totals) != 2:  # a user's trainer with an advantage of its own
+            totals = [_totals(kept, "rm_scores"), _totals(kept, "token_level_rewards" if with_kl else "rm_scores")]
+        self._exclusion.note_kept(*totals)
 
     def _save(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         # First, since verl ends by naming the checkpoint as the latest.
