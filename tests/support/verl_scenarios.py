@@ -169,6 +169,7 @@ FULLY_ASYNC = (
         "+actor_rollout_ref.actor.policy_loss.rollout_correction={loss_type:reinforce}",
         "actor_rollout_ref.actor.use_dynamic_bsz=false",
         "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=1",
+        "actor_rollout_ref.rollout.log_prob_micro_batch_size_per_gpu=1",
         # With its validations, 45% of the source `graded` has failed before that batch, and 55% after it.
         # Only the latter is above this rate by more than chance explains.
         "reward.reward_kwargs.max_failure_rate=0.35",

@@ -23,7 +23,7 @@ class Cutoffs:
         rollout = lookup(config, "actor_rollout_ref.rollout")
         context = lookup(rollout, "max_model_len") or _positions(lookup(config, "actor_rollout_ref.model"), tokenizer)
         # SGLang keeps one position free.
-        self._context = context and context - (lookup(rollout, "name") in ("sglang", None))
+        self._context = context - (lookup(rollout, "name") in ("sglang", None)) if context else None
         self._default_loop = lookup(rollout, "agent.default_agent_loop")
         self._runs_tools = lookup(rollout, "multi_turn.max_assistant_turns") != 1
         self._reader = reader

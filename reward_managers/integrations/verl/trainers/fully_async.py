@@ -14,8 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from reward_managers.config.gdpo import gdpo_keys
-from reward_managers.errors import ConfigError
 from reward_managers.integrations.verl import private_names
 from reward_managers.integrations.verl.trainers.async_trainer import Invitation
 from reward_managers.integrations.verl.trainers.joined_run import JoinedRun, selects_us
@@ -50,8 +48,6 @@ def wrap_rollouter(cls: Any) -> None:
 
 
 def _join(rollouter: Any) -> None:
-    if gdpo_keys(rollouter.config) is not None:
-        raise ConfigError("GDPO cannot work in verl's fully-async trainer. Use trainer.v1.trainer_mode=separate_async.")
     run = JoinedRun(rollouter, rollouter.async_rollout_manager, updates=False)
     stack = ExitStack()
     stack.enter_context(run.scoring())
