@@ -166,7 +166,11 @@ FULLY_ASYNC = (
         *STANDALONE,
         # This loss raises on a micro-batch without a token, and each row is a micro-batch.
         "actor_rollout_ref.actor.policy_loss.loss_mode=bypass_mode",
-        "+actor_rollout_ref.actor.policy_loss.rollout_correction={loss_type:reinforce}",
+        # With these weights, each worker's loss waits for the other's.
+        "+actor_rollout_ref.actor.policy_loss.rollout_correction="
+        "{loss_type:reinforce,rollout_is:token,rollout_is_batch_normalize:true}",
+        "trainer.n_gpus_per_node=2",
+        "ray_kwargs.ray_init.num_gpus=3",
         "actor_rollout_ref.actor.use_dynamic_bsz=false",
         "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=1",
         "actor_rollout_ref.rollout.log_prob_micro_batch_size_per_gpu=1",
