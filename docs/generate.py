@@ -81,7 +81,7 @@ PUBLIC_MEMBERS = {
     "Scorer": "from_config score ascore with_options close",
     "Sample": "data_source response ground_truth extra_info prompt group_id step n_tokens truncated "
     "turns policy_turns reply shown text prompt_text is_empty last_answer",
-    "LedgerReader": "runs rollouts prompts iter_prompts metrics alarms",
+    "LedgerReader": "runs rollouts prompts metrics alarms",
     "VLLMEngine": "",
 }
 

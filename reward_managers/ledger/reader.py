@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 from reward_managers.config import suggestion
 from reward_managers.errors import ConfigError, InputError, LedgerError
 from reward_managers.ledger.alarms import Alarm
+from reward_managers.ledger.long_list import listed
 from reward_managers.ledger.remote import Remote
 from reward_managers.ledger.store import PromptQuery, RolloutQuery, RunInfo, Store
 from reward_managers.ledger.store.database import file_version, is_writable
@@ -77,18 +78,16 @@ class LedgerReader:
         query = RolloutQuery.parse(filters | {"limit": limit})
         return islice(self._pages(run, "rollouts", query, lambda source: source.rollouts), limit)
 
-    def prompts(self, run: str | None = None, *, limit: int | None = None, **filters: Any) -> list[Prompt]:
-        """List the prompts with their solve rates and trends. The filters are `split`, `data_source` and `order`."""
-        return list(self.iter_prompts(run, limit=limit, **filters))
+    def prompts(self, run: str | None = None, *, limit: int | None = None, **filters: Any) -> Sequence[Prompt]:
+        """List the prompts with their solve rates and trends. The filters are `split`, `data_source` and `order`.
 
-    def iter_prompts(self, run: str | None = None, *, limit: int | None = None, **filters: Any) -> Iterator[Prompt]:
-        """Yield what `prompts` lists, in memory that does not grow with their number."""
+        Over 50,000 come as a read-only sequence that is kept on disk.
+        """
         query = PromptQuery.parse(filters | {"limit": limit or MAX_PAGE_PROMPTS})
         with self._opened(run) as (source, name):
             if isinstance(source, Store) and limit is None:
-                yield from source.all_prompts(name, query)
-            else:
-                yield from islice(self._pages(name, "prompts", query, lambda source: source.prompts), limit)
+                return listed(source.all_prompts(name, query))
+            return listed(islice(self._pages(name, "prompts", query, lambda source: source.prompts), limit))
 
     def metrics(self, run: str | None = None) -> list[dict[str, float]]:
         """List the metrics that the trainer logs, with one dict for each `step`."""
@@ -119,8 +118,8 @@ class LedgerReader:
         with closing(open_ledger(self.ledger)) as source:
             names = [info["name"] for info in source.runs()]
             if run is None and len(names) != 1:
-                listed = f": name one of {', '.join(map(repr, names[:10]))}" if names else ""
-                raise InputError(f"{self.ledger} holds {len(names)} runs{listed}")
+                choice = f": name one of {', '.join(map(repr, names[:10]))}" if names else ""
+                raise InputError(f"{self.ledger} holds {len(names)} runs{choice}")
             if run is not None and run not in names:
                 raise InputError(describe_absent_run(run, names))
             yield source, names[0] if run is None else run

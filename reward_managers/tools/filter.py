@@ -76,7 +76,7 @@ def _outcomes(ledger: str, run: str | None, min_rollouts: int) -> dict[str, str]
             prompt["prompt_id"]: "too_few_rollouts"
             if prompt["n_scored"] < max(1, min_rollouts)
             else {0: "never", prompt["n_scored"]: "always"}.get(prompt["n_solved"], "sometimes")
-            for prompt in read_ledger(ledger).iter_prompts(run)
+            for prompt in read_ledger(ledger).prompts(run)
         }
     except LedgerError as error:
         raise InputError(str(error)) from None

@@ -1,14 +1,17 @@
 """Prompts, sorted listings and the Python reader."""
 
 import random
+import tracemalloc
+from contextlib import closing
 
 import httpx
 import pandas
 import pytest
 
+from benchmarks.prompts import add_step
 from reward_managers import ConfigError, InputError, read_ledger
 from reward_managers.ledger.server.prometheus import exposition
-from reward_managers.ledger.store import PromptQuery, RolloutQuery
+from reward_managers.ledger.store import PromptQuery, RolloutQuery, Store
 from tests.support.ledger import PATIENCE, add, announced, gauges, scored, serving, stored
 
 
@@ -158,3 +161,22 @@ def test_a_step_is_no_longer_under_way_once_the_run_has_long_been_silent(store, 
     assert [(len(one["under_way"]), len(one["causes"]), one["latest_reward"]) for one in (live, ended)] == [
         (1, 0, None), (0, 1, 0.5),
     ]  # fmt: skip
+
+
+def test_many_prompts_are_read_like_a_list_without_being_held_in_memory(tmp_path, monkeypatch):
+    path = str(tmp_path / "ledger.db")
+    with closing(Store(path, create=True)) as store:
+        add_step(store, 1)
+    whole = read_ledger(path).prompts()
+    monkeypatch.setattr("reward_managers.ledger.long_list.MAX_IN_MEMORY", 100)
+    tracemalloc.start()
+    try:
+        many = read_ledger(path).prompts()
+        assert all(a == b for a, b in zip(many, whole, strict=True))
+        assert tracemalloc.get_traced_memory()[1] < 400 * len(whole)  # a prompt takes over 600 bytes
+    finally:
+        tracemalloc.stop()
+    assert (len(many), many[-1], many[498:503], many[::-900]) == (len(whole), whole[-1], whole[498:503], whole[::-900])
+    assert pandas.DataFrame(many).equals(pandas.DataFrame(whole))
+    with pytest.raises(IndexError):
+        many[len(whole)]
