@@ -172,7 +172,8 @@ def test_where_no_row_can_be_excluded_an_outage_gets_the_mean_and_no_advantage(o
 def test_primes_outcome_has_the_score_once_and_the_kl_penalty_of_every_sequence():
     def sequence(length):
         scores = torch.eye(length)[-1]
-        tensors = {"response_mask": torch.ones(length), "rm_scores": scores, "token_level_rewards": scores - 0.1}
+        masks = dict.fromkeys(("response_mask", "loss_mask"), torch.ones(length))
+        tensors = {**masks, "rm_scores": scores, "token_level_rewards": scores - 0.1}
         return {**tensors, "extra_fields": {"reward_extra_info": {"acc": 1}}}
 
     rows = list_of_dict_to_tensordict([sequence(1), sequence(3), sequence(4)])
