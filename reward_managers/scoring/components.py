@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -12,8 +12,8 @@ from reward_managers.rewards.compose import Sum
 from reward_managers.rewards.shape import Shaped, ShapeOptions
 from reward_managers.rewards.sources import matches
 from reward_managers.scoring.scorer import Scorer
-from reward_managers.scoring.verdicts import group_key, settle_group
-from reward_managers.types import Sample, Verdict
+from reward_managers.scoring.verdicts import settle_group
+from reward_managers.types import Verdict
 from reward_managers.verifiers.group_length import GroupLength
 
 COMPONENTS_KEY = "gdpo_components"
@@ -90,23 +90,27 @@ def components_text(scorer: Scorer, verdict: Verdict, keys: Collection[str], inf
     return json.dumps(components._asdict())
 
 
-def settle_columns(
-    info: Mapping[str, list[Any]],
-    samples: Sequence[Sample],
-    verdicts: Sequence[Verdict],
-    keys: Mapping[str, float | None],
-) -> None:
-    """Give a batch's failures their fallbacks in the columns of `gdpo_reward_keys`, for a caller of verl's own GDPO."""
-    for key in keys.keys() & info.keys():
-        column, sign = info[key], math.copysign(1, keys[key] or 1)
-        groups = defaultdict[object, dict[int, Verdict]](dict)
-        for row, (sample, verdict) in enumerate(zip(samples, verdicts, strict=True)):
-            if isinstance(column[row], int | float):
-                groups[group_key(sample)][row] = replace(verdict, reward=sign * column[row])
-        for group in groups.values():
-            settle_group(list(group.values()))
-            for row, verdict in group.items():
-                column[row] = column[row] if verdict.has_reward else sign * verdict.reward
+def note_absent(info: dict[str, Any], keys: Collection[str]) -> None:
+    """Note which of `gdpo_reward_keys` a rollout's extra info lacks, before it is given the keys of other workers."""
+    if (absent := [key for key in keys if key not in info]) and (text := info.get(COMPONENTS_KEY)):
+        components = json.loads(text)
+        info[COMPONENTS_KEY] = json.dumps(components | {"absent": [*components["absent"], *absent]})
+
+
+def settled_column(
+    column: Sequence[Any], groups: Iterable[object], verdicts: Sequence[Verdict], weight: float | None
+) -> list[Any]:
+    """Return the column of one of `gdpo_reward_keys` with the failures' fallbacks, as they get them in the reward."""
+    settled, sign = list(column), math.copysign(1, weight or 1)
+    by_group = defaultdict[object, dict[int, Verdict]](dict)
+    for row, (value, group, verdict) in enumerate(zip(column, groups, verdicts, strict=True)):
+        if isinstance(value, int | float):
+            by_group[group][row] = replace(verdict, reward=sign * value)
+    for rows in by_group.values():
+        settle_group(list(rows.values()))
+        for row, verdict in rows.items():
+            settled[row] = column[row] if verdict.has_reward else sign * verdict.reward
+    return settled
 
 
 def _unwrapped(route: Verifier) -> tuple[Verifier, ShapeOptions]:

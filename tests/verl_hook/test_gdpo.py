@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from functools import partial
 from importlib.util import find_spec
 
 import pytest
@@ -13,6 +14,7 @@ from verl.trainer.ppo.reward import load_reward_manager
 
 from recipes.train import compose
 from reward_managers import ConfigError, DAPORewardManager, Score, Scorer, Unavailable
+from reward_managers.config.gdpo import gdpo_keys
 from reward_managers.integrations.verl.managers.handoff import HANDOFF_KEY, MASK_COLUMN
 from reward_managers.integrations.verl.trainers.agent_workers import INFO_KEY
 from reward_managers.integrations.verl.trainers.ended_groups import TrainerGroupStage
@@ -64,7 +66,7 @@ def advantages(tokenizer):
         sources = [f"source{uid}" for uid in uids]
         batch = make_batch(tokenizer, rows, uid=uids, sources=sources, **{MASK_COLUMN: ["[]"] * len(rows)})
         with manager_class(tokenizer, config=config, **options) as manager:
-            data = finished(manager, batch)
+            data = finished(manager, batch, gdpo_keys(config))
         with estimating_gdpo(config, uses_queue=False):
             found = ray_trainer.compute_advantage(data, "gdpo", config=config.algorithm).batch["advantages"]
         run.lengths = list(map(len, rows))
@@ -78,7 +80,7 @@ def advantages(tokenizer):
     return run
 
 
-def finished(manager, batch):
+def finished(manager, batch, keys=None):
     """The batch as `RayPPOTrainer` has it before the advantage."""
     results = asyncio.run(run_rows(manager, batch))
     infos = [result["reward_extra_info"] for result in results]
@@ -86,7 +88,7 @@ def finished(manager, batch):
     rewards = manager.assemble_rm_scores(batch, [result["reward_score"] for result in results])
     mask = batch.batch["attention_mask"][:, -rewards.shape[1] :]
     data = DataProto.from_dict({**batch.batch, "rm_scores": rewards, "response_mask": mask}, columns)
-    PaddedStages(None, TrainerGroupStage(manager.scorer, None, {}), None).finish(batch, data)
+    PaddedStages(None, TrainerGroupStage(manager.scorer, None, {}, keys), None).finish(batch, data)
     data.batch["token_level_rewards"] = data.batch["rm_scores"]
     data.non_tensor_batch["uid"] = batch.non_tensor_batch["uid"]
     return data
@@ -134,6 +136,24 @@ def test_a_source_without_the_keys_trains_on_its_score(advantages):
     routes = {"source0": FUNCTION, "source1": part(0)}
     found = advantages(None, MIXED, ["0", "1"], keys=KEYS, verifiers=routes)
     assert found == advantages.equal_to([(1, RIGHT), (1, FORM)], [(1, [0, 1])])
+
+
+def test_the_same_on_a_reward_worker_that_has_never_seen_the_keys(advantages):
+    class WorkerForEachRollout(DAPORewardManager):
+        def __init__(self, tokenizer, **options):
+            super().__init__(tokenizer, **options)
+            self.new_worker = partial(DAPORewardManager, tokenizer, **options)
+
+        async def run_single(self, data):
+            with self.new_worker() as worker:
+                return await worker.run_single(data)
+
+    def bare_if_short(sample):
+        return two_keys(sample) if len(numbers(sample)) > 1 else numbers(sample)[0]
+
+    verifier, groups = FUNCTION | {"type": bare_if_short}, (["-3 1", "-1 0", "-3"], ["0", "1"])
+    found = advantages(verifier, *groups, keys=KEYS, manager_class=WorkerForEachRollout)
+    assert found == advantages.equal_to([(1, [-3, -1, -3]), (1, [1, 0, 0])], [(1, [0, 1])])
 
 
 def test_a_key_that_one_rollout_lacks_is_its_groups_lowest(advantages):

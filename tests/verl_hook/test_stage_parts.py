@@ -95,7 +95,7 @@ def test_a_failure_is_lowered_to_its_own_groups_lowest_in_a_padded_batch():
 
 
 def test_a_failure_does_not_pay_in_the_parts_that_gdpo_trains_on():
-    stages = PaddedStages(None, TrainerGroupStage(None, None, {}, ["part"]), Exclusion(None, Options()))
+    stages = PaddedStages(None, TrainerGroupStage(None, None, {}, {"part": None}), Exclusion(None, Options()))
     output = generated(stages, OK | {"part": -3, "other": -3}, OK | {"part": 3}, FAILED, FAILED | {"excluded": True})
     assert output.non_tensor_batch["part"].tolist() == [-3, 3, -3, -1]
     assert output.non_tensor_batch["other"].tolist() == [-3, 0, 0, 0]

@@ -29,8 +29,9 @@ from reward_managers.integrations.verl.managers.samples import Batch, SampleRead
 from reward_managers.integrations.verl.managers.tensors import BatchTokens
 from reward_managers.rewards.functions import is_verl_default
 from reward_managers.rewards.results import read_result
-from reward_managers.scoring.components import COMPONENTS_KEY, components_text, settle_columns
+from reward_managers.scoring.components import COMPONENTS_KEY, components_text, settled_column
 from reward_managers.scoring.scorer import RewardFunction, Scorer, Setup
+from reward_managers.scoring.verdicts import group_key
 from reward_managers.types import FAILED, Extra, Sample, Status, Verdict
 
 if TYPE_CHECKING:
@@ -221,7 +222,9 @@ class RewardManager(OurManager):
             origins.give(data, samples, tokens.prompt_lengths())
         verdicts = self.scorer.score(samples)
         info = self.scorer.extra_info.of_batch(verdicts)
-        settle_columns(info, samples, verdicts, self._gdpo_keys or {})
+        for key, weight in (self._gdpo_keys or {}).items():  # for a caller of verl's own GDPO
+            if key in info:
+                info[key] = settled_column(info[key], map(group_key, samples), verdicts, weight)
         if self.scorer.options.num_examine:
             shown: Counter[str] = Counter()
             for row, sample in enumerate(samples):

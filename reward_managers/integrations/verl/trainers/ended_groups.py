@@ -15,6 +15,7 @@ import torch
 from reward_managers.execution.collector import collecting_rarely
 from reward_managers.integrations.verl.managers.handoff import Handoff
 from reward_managers.integrations.verl.managers.tensors import reward_cells, turn_ends
+from reward_managers.scoring.components import note_absent, settled_column
 from reward_managers.scoring.extra_info import FIXED_KEYS, Aligner
 from reward_managers.scoring.rollout_stage import NO_GROUND_TRUTH
 from reward_managers.scoring.scorer import Scorer
@@ -52,7 +53,7 @@ def unfinished(rollouts: Sequence[EndedRollout]) -> list[int]:
 class TrainerGroupStage:
     """Finishes the rollouts of ended groups. `scorer` is there only for `group_reward`.
 
-    `reward_keys` are the keys of the extra info that the estimator trains on in place of the reward, as GDPO does.
+    `gdpo_keys` are the keys of the extra info that GDPO trains on in place of the score, with their weights.
     """
 
     def __init__(
@@ -60,9 +61,9 @@ class TrainerGroupStage:
         scorer: Scorer | None,
         recorder: "Recorder | None",
         extra_keys: Mapping[str, Extra],
-        reward_keys: Sequence[str] = (),
+        gdpo_keys: Mapping[str, float | None] | None = None,
     ) -> None:
-        self.scorer, self._recorder, self._reward_keys = scorer, recorder, reward_keys
+        self.scorer, self._recorder, self._gdpo_keys = scorer, recorder, gdpo_keys or {}
         self._aligner = Aligner(extra_keys)
         self._seconds = 0.0
 
@@ -115,28 +116,21 @@ class TrainerGroupStage:
                     _place(replace(verdict, turn_rewards=None), mask, rewards)
                 _place(verdict, *last)
         self._align([rollout.info for rollout in rollouts if "has_reward" in rollout.info])
-        for key in self._reward_keys:
-            _settle_column(key, pending, verdicts)
+        for key, weight in self._gdpo_keys.items():
+            column, group_ids = [one.info.get(key) for one in pending], [one.group for one in pending]
+            for rollout, value in zip(pending, settled_column(column, group_ids, verdicts, weight), strict=True):
+                if value is not None:
+                    rollout.info[key] = value
 
     def _align(self, infos: Sequence[dict[str, Any]]) -> None:
         """Give all rows the keys that any worker has reported so far, in one order."""
+        for info in infos if self._gdpo_keys else ():
+            note_absent(info, self._gdpo_keys)
         columns = self._aligner.columns(infos)
         keys = sorted(columns, key=lambda key: (FIXED_KEYS.index(key) if key in FIXED_KEYS else len(FIXED_KEYS), key))
         for info, *values in zip(infos, *(columns[key] for key in keys), strict=True):
             info.clear()
             info.update(zip(keys, values, strict=True))
-
-
-def _settle_column(key: str, rollouts: Sequence[EndedRollout], verdicts: Sequence[Verdict]) -> None:
-    """Give the failures their fallbacks in one key of the extra info, as they get them in the reward."""
-    groups = defaultdict(list)
-    for rollout, verdict in zip(rollouts, verdicts, strict=True):
-        if isinstance(value := rollout.info.get(key), int | float):
-            groups[rollout.group].append((rollout.info, replace(verdict, reward=value)))
-    for group in groups.values():
-        settle_group([verdict for _, verdict in group])
-        for info, verdict in group:
-            info[key] = verdict.reward
 
 
 def _read_handoff(rollout: EndedRollout) -> Handoff:

@@ -16,7 +16,8 @@ from verl.trainer.ppo.reward import load_reward_manager
 from verl.utils.ray_utils import auto_await
 from verl.utils.tracking import Tracking
 
-from reward_managers.config.verl_keys import lookup, manager_sees_rollouts
+from reward_managers.config.gdpo import gdpo_keys
+from reward_managers.config.verl_keys import manager_sees_rollouts
 from reward_managers.errors import RewardManagersError
 from reward_managers.integrations.verl import private_names
 from reward_managers.integrations.verl.managers.handoff import OurManager
@@ -154,8 +155,7 @@ class JoinedRun:
         recorder, place = open_run_ledger(config, options)
         if options.group_reward:
             self._scorer = stack.enter_context(self._group_scorer())
-        reward_keys = lookup(config, "algorithm.gdpo_reward_keys") if config.algorithm.adv_estimator == "gdpo" else None
-        groups = self._groups = TrainerGroupStage(self._scorer, recorder, options.extra_keys, reward_keys or ())
+        groups = self._groups = TrainerGroupStage(self._scorer, recorder, options.extra_keys, gdpo_keys(config))
         unfinished_groups = None
         if self._uses_queue:
             from reward_managers.integrations.verl.trainers.queued_batches import QueueStages
