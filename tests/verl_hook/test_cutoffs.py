@@ -7,10 +7,12 @@ import pytest
 from omegaconf import OmegaConf
 from verl import DataProto
 from verl.experimental.agent_loop.agent_loop import AgentLoopWorker
+from verl.experimental.agent_loop.tool_agent_loop import ToolAgentLoop
 from verl.workers.rollout.replica import TokenOutput
 
 from recipes.train import compose
 from reward_managers import NaiveRewardManager
+from reward_managers.integrations.verl.managers.handoff import STOP_COLUMN
 from reward_managers.integrations.verl.trainers import agent_workers
 from tests.support.batches import PROTOCOLS, column, make_batch, objects, score
 from tests.support.same_verdicts import CALL
@@ -72,7 +74,11 @@ def test_a_model_that_is_not_on_this_node_is_no_error(tokenizer):
 
 @pytest.mark.parametrize(
     ("protocol", "columns"),
-    [("batch", {"stop_reason": ["length"]}), ("loop", {"tool_extra_fields": [{"stop_reason": "length"}]})],
+    [
+        ("batch", {"stop_reason": ["length"]}),
+        ("loop", {"tool_extra_fields": [{"stop_reason": "length"}]}),
+        ("loop", {"tool_extra_fields": [{"stop_reason": "length"}], STOP_COLUMN: ["completed"]}),
+    ],
 )
 def test_a_users_loop_may_state_the_stop_reason(tokenizer, protocol, columns):
     assert cut_off(tokenizer, protocol, ["so far", "all<|im_end|>"], **columns) == [True, False]
@@ -87,6 +93,17 @@ def test_without_the_hook_only_verls_tool_loop_is_cut_off_at_an_unanswered_call(
     assert cut_off(tokenizer, protocol, responses[:1], agent_name=["tool_agent"]) == [True]
     assert cut_off(tokenizer, protocol, responses[:1], tools, agent_name=["ends_on_submit"]) == [False]
     assert cut_off(tokenizer, protocol, responses[:1], tools | {"multi_turn": {"max_assistant_turns": 1}}) == [False]
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_verl_does_not_pass_on_the_loop_that_a_data_set_names(tokenizer, protocol):
+    asks, default = [f"{CALL}<|im_end|>"], {"agent": {"default_agent_loop": "single_turn_agent"}}
+    multi_turn = default | {"multi_turn": {"enable": True}}
+    assert cut_off(tokenizer, protocol, [*asks, "1<|im_end|>"], multi_turn) == [True, False]
+    assert cut_off(tokenizer, protocol, asks, multi_turn, agent_name=["single_turn_agent"]) == [False]
+    assert cut_off(tokenizer, protocol, asks, default, __num_turns__=[4]) == [True]
+    assert cut_off(tokenizer, protocol, asks, default, __num_turns__=[2]) == [False]
+    assert cut_off(tokenizer, protocol, asks, {"agent": {"default_agent_loop": "mine"}}, __num_turns__=[4]) == [False]
 
 
 class Engine:
@@ -160,6 +177,17 @@ SGLANG, TOOLS = {"free": 2, "reasons": ("stop", "length")}, {"loop": "tool_agent
 )
 def test_through_verls_worker(worker, turns, settings, expected):
     assert generated(worker, turns, **settings) == expected
+
+
+@pytest.mark.slow
+def test_a_subclass_of_the_tool_loop_may_call_it_by_keyword(worker, monkeypatch):
+    generate = ToolAgentLoop._handle_generating_state
+
+    async def by_keyword(loop, data, settings):
+        return await generate(loop, agent_data=data, sampling_params=settings)
+
+    monkeypatch.setattr(ToolAgentLoop, "_handle_generating_state", by_keyword)
+    assert generated(worker, [ASKS, ASKS], **TOOLS, max_turns=2) == CUT
 
 
 @pytest.mark.slow

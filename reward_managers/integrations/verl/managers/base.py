@@ -22,10 +22,11 @@ from reward_managers.integrations.verl.managers.handoff import (
     MASK_COLUMN,
     Handoff,
     OurManager,
+    has_turns,
     read_mask,
 )
 from reward_managers.integrations.verl.managers.origins import ORIGIN_COLUMN, Origins, read_origin
-from reward_managers.integrations.verl.managers.samples import Batch, SampleReader, VerlCompat, has_turns
+from reward_managers.integrations.verl.managers.samples import Batch, SampleReader, VerlCompat
 from reward_managers.integrations.verl.managers.tensors import BatchTokens
 from reward_managers.rewards.functions import is_verl_default
 from reward_managers.rewards.results import read_result

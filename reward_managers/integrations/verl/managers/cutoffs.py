@@ -2,18 +2,18 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from reward_managers.config.verl_keys import lookup
-from reward_managers.integrations.verl.managers.handoff import MASK_COLUMN, OUT_OF_BUDGET, STOP_COLUMN
+from reward_managers.integrations.verl.managers.handoff import MASK_COLUMN, OUT_OF_BUDGET, STOP_COLUMN, has_turns
 from reward_managers.integrations.verl.managers.tensors import BatchTokens, Response
 from reward_managers.rollouts.tokens import TokenReader
 from reward_managers.types import Sample
 
 _STOPPED = ("length", "abort", "aborted")
-_TOOL_LOOP = "tool_agent"
+_ONE_TURN_LOOP, _TOOL_LOOP = "single_turn_agent", "tool_agent"
 
 
 class Cutoffs:
@@ -24,7 +24,8 @@ class Cutoffs:
         context = lookup(rollout, "max_model_len") or _positions(lookup(config, "actor_rollout_ref.model"), tokenizer)
         # SGLang keeps one position free.
         self._context = context - (lookup(rollout, "name") in ("sglang", None)) if context else None
-        self._default_loop = lookup(rollout, "agent.default_agent_loop")
+        self._default_loop = lookup(rollout, "agent.default_agent_loop") or (_ONE_TURN_LOOP if rollout else None)
+        self._is_multi_turn = bool(lookup(rollout, "multi_turn.enable"))
         self._runs_tools = lookup(rollout, "multi_turn.max_assistant_turns") != 1
         self._reader = reader
 
@@ -36,18 +37,25 @@ class Cutoffs:
         if reason == OUT_OF_BUDGET:
             return True
         is_open = self._reader.is_cut_off(response.ids, 1)
-        if is_open and self._engine_stopped(reason or _stated_reason(columns, row), tokens, row, sample):
+        if is_open and self._engine_stopped((_stated_reason(columns, row), reason), tokens, row, sample):
             return True
         # Where the hook has watched the tool loop, there is nothing to infer.
         if MASK_COLUMN in columns or not self._runs_tools:
             return False
-        loop = columns["agent_name"][row] if "agent_name" in columns else self._default_loop
-        return loop == _TOOL_LOOP and _awaits_a_tool(sample)
+        return self._ran_tool_loop(columns, row) and _awaits_a_tool(sample)
 
-    def _engine_stopped(self, reason: Any, tokens: BatchTokens, row: int, sample: Sample) -> bool:
+    def _ran_tool_loop(self, columns: Mapping[str, Any], row: int) -> bool:
+        if "agent_name" in columns:
+            return bool(columns["agent_name"][row] == _TOOL_LOOP)
+        if self._default_loop == _ONE_TURN_LOOP:  # a data set may name another loop, and verl does not pass that on
+            return self._is_multi_turn or has_turns(columns, row)
+        return bool(self._default_loop == _TOOL_LOOP)
+
+    def _engine_stopped(self, reasons: Sequence[Any], tokens: BatchTokens, row: int, sample: Sample) -> bool:
         """Decide on a response without an end token. For vLLM, verl says `completed` also at a limit."""
-        if isinstance(reason, str) and reason in (*_STOPPED, "stop"):
-            return reason != "stop"
+        for reason in reasons:
+            if isinstance(reason, str) and reason in (*_STOPPED, "stop"):
+                return reason != "stop"
         room = self._context - (sample.n_tokens or 0) if self._context else math.inf
         return tokens.longest_prompt >= room and tokens.prompt_length(row) >= room
 

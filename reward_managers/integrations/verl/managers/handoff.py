@@ -3,7 +3,7 @@
 import json
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +47,11 @@ class Handoff(NamedTuple):
     def pack(self) -> bytes:
         """Return bytes, which verl stores as they are. `pickle.loads` reads them."""
         return pickle.dumps(self)
+
+
+def has_turns(columns: Mapping[str, Any], row: int) -> bool:
+    """Tell whether verl counts more turns in a row than a prompt and one reply."""
+    return "__num_turns__" in columns and (columns["__num_turns__"][row] or 0) > 2
 
 
 def mask_text(mask: Sequence[int]) -> str:

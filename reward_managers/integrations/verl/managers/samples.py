@@ -8,6 +8,7 @@ from reward_managers.config.gdpo import experiment_for_function
 from reward_managers.config.verl_keys import lookup
 from reward_managers.errors import InputError
 from reward_managers.integrations.verl.managers.cutoffs import Cutoffs
+from reward_managers.integrations.verl.managers.handoff import has_turns
 from reward_managers.integrations.verl.managers.tensors import BatchTokens, Response
 from reward_managers.rewards.functions import source_name
 from reward_managers.rollouts.messages import prompt_text
@@ -123,11 +124,6 @@ class SampleReader:
         distinct = dict(zip(keys, prompts, strict=True))
         texts = dict(zip(distinct, self.tokens.texts(list(distinct.values())), strict=True))
         return [texts[key] for key in keys]
-
-
-def has_turns(columns: Mapping[str, Any], row: int) -> bool:
-    """Tell whether verl counts more turns in a row than a prompt and one reply."""
-    return "__num_turns__" in columns and (columns["__num_turns__"][row] or 0) > 2
 
 
 def _column(columns: Mapping[str, Any], name: str) -> Any:

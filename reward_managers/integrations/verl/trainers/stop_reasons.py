@@ -42,13 +42,14 @@ async def _generate(original: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     return output
 
 
-async def _generate_turn(original: Callable[..., Any], loop: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
-    earlier_calls = data.tool_calls
-    state = await original(loop, data, *args, **kwargs)
+async def _generate_turn(original: Callable[..., Any], loop: Any, agent_data: Any, *args: Any, **kwargs: Any) -> Any:
+    """`agent_data` has verl's name, by which a subclass may pass it."""
+    earlier_calls = agent_data.tool_calls
+    state = await original(loop, agent_data, *args, **kwargs)
     # At its limit of tokens or turns, verl ends without looking for a call. With one turn, a call is the answer.
-    if state.name == "TERMINATED" and data.tool_calls is earlier_calls and loop.max_assistant_turns != 1:
+    if state.name == "TERMINATED" and agent_data.tool_calls is earlier_calls and loop.max_assistant_turns != 1:
         schemas = [tool.tool_schema for tool in loop.tools.values()]
-        _, calls = await loop.tool_parser.extract_tool_calls(data.response_ids, schemas)
+        _, calls = await loop.tool_parser.extract_tool_calls(agent_data.response_ids, schemas)
         if calls:
             _LAST_STOP.set((OUT_OF_BUDGET, ()))
     return state
