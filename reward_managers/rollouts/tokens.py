@@ -115,22 +115,12 @@ class TokenReader:
         masks: Sequence[Ids | None] | None = None,
         prompts: Sequence[Ids] | NDArray[Any] | None = None,
         limit: int | None = None,
-        evidence: Sequence[Evidence] | None = None,
     ) -> list[Reading]:
-        """Read each response. A mask is 1 on the policy's tokens, and of a prompt the last few tokens are enough.
-
-        `evidence` says, for a row without a mask, what else the trainer knows of who wrote it.
-        """
+        """Read each response. A mask is 1 on the policy's tokens, and of a prompt the last few tokens are enough."""
         nothing = [None] * len(responses)
-        rows = zip(
-            responses,
-            self.texts(responses),
-            masks or nothing,
-            nothing if prompts is None else prompts,
-            evidence or ["tokens"] * len(responses),
-            strict=True,
-        )
-        return [self.read_row(*row, limit) for row in rows]
+        prompt_rows = nothing if prompts is None else prompts
+        rows = zip(responses, self.texts(responses), masks or nothing, prompt_rows, strict=True)
+        return [self.read_row(*row, "tokens", limit) for row in rows]
 
     def read_row(
         self,
@@ -141,7 +131,10 @@ class TokenReader:
         evidence: Evidence,
         limit: int | None,
     ) -> Reading:
-        """Read one response as `read` does, given what `texts` made of it."""
+        """Read one response as `read` does, given what `texts` made of it.
+
+        `evidence` says, for a row without a mask, what else the trainer knows of who wrote it.
+        """
         n_tokens = len(ids) if mask is None or np.any(mask) else 0
         truncated = limit is not None and len(ids) >= limit and self.is_cut_off(ids, limit)
         try:

@@ -3,6 +3,7 @@
 import asyncio
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from omegaconf import OmegaConf
 from verl import DataProto
@@ -104,6 +105,14 @@ def test_verl_does_not_pass_on_the_loop_that_a_data_set_names(tokenizer, protoco
     assert cut_off(tokenizer, protocol, asks, default, __num_turns__=[4]) == [True]
     assert cut_off(tokenizer, protocol, asks, default, __num_turns__=[2]) == [False]
     assert cut_off(tokenizer, protocol, asks, {"agent": {"default_agent_loop": "mine"}}, __num_turns__=[4]) == [False]
+
+
+def test_verls_numpy_columns_leave_the_extra_info_fit_for_json(tokenizer):
+    batch = make_batch(tokenizer, ["1<|im_end|>"])
+    batch.non_tensor_batch["__num_turns__"] = np.array([2])
+    config = OmegaConf.create({"actor_rollout_ref": {"rollout": {"response_length": CONTEXT}}})
+    with NaiveRewardManager(tokenizer, config=config, **OPTIONS) as manager:
+        assert score(manager, "loop", batch)[1][0]["excluded"] is False
 
 
 class Engine:

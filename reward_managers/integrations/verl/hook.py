@@ -12,12 +12,12 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from reward_managers.config.verl_keys import has_old_keys
+from reward_managers.integrations.verl import private_names
 from reward_managers.integrations.verl.old.trainer import join_trainer
 from reward_managers.integrations.verl.trainers.validation import allow_none
 
 _TRAINERS = {"verl.trainer.ppo.v1.trainer_base": "PPOTrainer", "verl.trainer.ppo.ray_trainer": "RayPPOTrainer"}
 _ROLLOUTER = "FullyAsyncRollouter"
-_WRAPPED = "wrapped_by_reward_managers"
 
 
 def install() -> None:
@@ -34,7 +34,7 @@ def _wrap_trainer(cls: Any) -> None:
         from reward_managers.integrations.verl.trainers.fully_async import wrap_rollouter
 
         wrap_rollouter(cls)
-    elif fit is not None and not hasattr(fit, _WRAPPED):
+    elif fit is not None and not hasattr(fit, private_names.WRAPPED):
         cls.fit = _wrapped_fit(fit)
     # A user's trainer need not call the `fit` that it overrides.
     for subclass in cls.__subclasses__():
@@ -51,7 +51,7 @@ def _wrapped_fit(fit: Callable[..., Any]) -> Callable[..., Any]:
             return await fit(trainer, *args, **kwargs)
 
     wrapped = functools.wraps(fit)(joined_async_fit if inspect.iscoroutinefunction(fit) else joined_fit)
-    setattr(wrapped, _WRAPPED, True)
+    setattr(wrapped, private_names.WRAPPED, True)
     return wrapped
 
 

@@ -12,6 +12,9 @@ from typing import Any
 
 from reward_managers.errors import ConfigError
 
+WRAPPED = "wrapped_by_reward_managers"
+"""Marks a function of ours that stands in for one of verl's for good."""
+
 # On an agent loop worker.
 SCORE_ROLLOUT = "_compute_score"
 # On verl's tool loop.

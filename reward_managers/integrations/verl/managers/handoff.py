@@ -51,7 +51,7 @@ class Handoff(NamedTuple):
 
 def has_turns(columns: Mapping[str, Any], row: int) -> bool:
     """Tell whether verl counts more turns in a row than a prompt and one reply."""
-    return "__num_turns__" in columns and (columns["__num_turns__"][row] or 0) > 2
+    return "__num_turns__" in columns and int(columns["__num_turns__"][row] or 0) > 2
 
 
 def mask_text(mask: Sequence[int]) -> str:

@@ -20,8 +20,6 @@ from reward_managers.integrations.verl.trainers.joined_run import JoinedRun, sel
 
 logger = logging.getLogger(__name__)
 
-_WRAPPED = "wrapped_by_reward_managers"
-
 
 def wrap_rollouter(cls: Any) -> None:
     """Join each rollouter of this class as soon as it has its agent loop manager."""
@@ -34,7 +32,7 @@ def wrap_rollouter(cls: Any) -> None:
         needed_by="reward-managers",
     )
     start_agents = getattr(cls, private_names.START_AGENTS)
-    if hasattr(start_agents, _WRAPPED):
+    if hasattr(start_agents, private_names.WRAPPED):
         return
 
     @functools.wraps(start_agents)
@@ -43,7 +41,7 @@ def wrap_rollouter(cls: Any) -> None:
         if not hasattr(rollouter, JoinedRun.MARK) and selects_us(rollouter):
             _join(rollouter)
 
-    setattr(start_and_join, _WRAPPED, True)
+    setattr(start_and_join, private_names.WRAPPED, True)
     setattr(cls, private_names.START_AGENTS, start_and_join)
 
 

@@ -12,10 +12,11 @@ import ray
 import torch
 from verl.utils import tensordict_utils
 
+from reward_managers.integrations.verl import private_names
+
 HAS_EXCLUDED = "reward_managers_has_excluded"
 """Marks the batch of an update from which rows are left out. Any other goes to its loss untouched."""
 
-_WRAPPED = "wrapped_by_reward_managers"
 _NEUTRAL = {"sum": 0.0, "min": math.inf, "max": -math.inf}
 _STAND_IN_TOKENS = 2
 
@@ -31,7 +32,7 @@ def wrap_engines(_: Any = None) -> None:
     from verl.workers.engine import BaseEngine
 
     original = BaseEngine.train_batch
-    if hasattr(original, _WRAPPED):
+    if hasattr(original, private_names.WRAPPED):
         return
     latest: dict[str, Any] = {}
 
@@ -40,7 +41,7 @@ def wrap_engines(_: Any = None) -> None:
             loss_function = partial(_loss_of_survivors, loss_function, latest)
         return original(engine, data, loss_function, *args, **kwargs)
 
-    setattr(train_batch, _WRAPPED, True)
+    setattr(train_batch, private_names.WRAPPED, True)
     BaseEngine.train_batch = train_batch
 
 
