@@ -17,6 +17,7 @@ from reward_managers.integrations.generation.generator import MAX_PENDING, REQUE
 from reward_managers.integrations.vllm.engine import EngineDied, NotStarted
 
 Outcome = tuple[Request, "Future[ScoredGroup]"]
+_GREETING_SECONDS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,8 @@ class _Dispatch:
         self._unsent: deque[Request] = deque()
         # Ray delivers calls in order, so an actor that fails this one has seen none of the requests.
         self._greetings = [actor.__ray_ready__.remote() for actor in actors]
+        # A request that kills its actor at once could overtake the answer, and would then be sent to the next actor.
+        ray.wait(self._greetings, num_returns=len(actors), timeout=_GREETING_SECONDS)
 
     def run(self, requests: Iterable[Request]) -> Iterator[Outcome]:
         try:
